@@ -1,0 +1,1 @@
+"""Classify surface defects with DHT."""

@@ -1,0 +1,22 @@
+"""What a data set is, whichever way it lay on disk."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Split = Literal["train", "val", "test"]
+
+
+@dataclass(frozen=True)
+class Sample:
+    path: Path
+    label: str
+    split: Split | None = None
+    group: str | None = None  # images of one group show the same part
+
+
+@dataclass(frozen=True)
+class Dataset:
+    samples: list[Sample]
+    layout: str  # in words, such as "class folders"
+    notes: tuple[str, ...] = ()  # what the user should know about how it was read

@@ -1,0 +1,45 @@
+"""Ways to regroup a map of tokens. Maps are (batch, height, width, channels) throughout.
+
+Nothing here computes the batch size, so that a traced graph takes any batch.
+"""
+
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def sides(x: Tensor) -> tuple[int, int, int]:
+    """Height, width and channels as plain numbers, which a trace records as constants."""
+    return int(x.shape[1]), int(x.shape[2]), int(x.shape[3])
+
+
+def flat(x: Tensor) -> Tensor:
+    """(tokens, channels). Engines take a tensor of four axes for NCHW, and reorder it at length."""
+    return x.reshape(-1, int(x.shape[-1]))
+
+
+def pool(x: Tensor, stride_y: int, stride_x: int) -> Tensor:
+    """The paper's P: the average of each group of tokens. The last group may be smaller."""
+    if stride_y == stride_x == 1:
+        return x
+    height, width, dim = sides(x)
+    if height % stride_y or width % stride_x:
+        pooled = F.avg_pool2d(x.permute(0, 3, 1, 2), (stride_y, stride_x), ceil_mode=True)
+        return pooled.permute(0, 2, 3, 1)
+    x = x.reshape(-1, stride_y, width * dim).mean(1).reshape(-1, stride_x, dim).mean(1)
+    return x.reshape(-1, height // stride_y, width // stride_x, dim)
+
+
+def to_windows(x: Tensor, tall: int, wide: int) -> Tensor:
+    """(windows, tall * wide, channels), padded with zeros at the bottom and the right."""
+    height, width, dim = sides(x)
+    if height % tall or width % wide:
+        x = F.pad(x, (0, 0, 0, -width % wide, 0, -height % tall))
+    x = x.reshape(-1, tall, -(-width // wide), wide * dim).transpose(1, 2)
+    return x.reshape(-1, tall * wide, dim)
+
+
+def from_windows(x: Tensor, tall: int, wide: int, height: int, width: int) -> Tensor:
+    rows, cols, dim = -(-height // tall), -(-width // wide), int(x.shape[-1])
+    x = x.reshape(-1, cols, tall, wide * dim).transpose(1, 2)
+    x = x.reshape(-1, rows * tall, cols * wide, dim)
+    return x[:, :height, :width] if height % tall or width % wide else x

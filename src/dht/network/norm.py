@@ -1,0 +1,118 @@
+"""Dynamic token normalization (Eq. 4), and the plain norms that the ablations put in its place."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from dht.network.grid import flat, pool, sides
+from dht.presets import HEAD_DIM, Norm
+
+EPS = 1e-5
+REACH = 6  # cells; all that a 224-pixel image spans, so larger ones meet no untrained offset
+DENSE_CELLS = 100  # up to here, one product with the whole of P beats one for each axis
+
+
+class DynamicTokenNorm(nn.Module):
+    """Per head, a gated mix of a token's own statistics and those of its neighbourhood.
+
+    The neighbourhood is measured in cells of `cell` x `cell` tokens (32 pixels a side), and
+    weighted by P, a softmax over a learnt function of the offset between two cells.
+    """
+
+    def __init__(self, dim: int, cell: int) -> None:
+        super().__init__()
+        self.heads, self.cell = dim // HEAD_DIM, cell
+        self.weight = nn.Parameter(torch.ones(dim))
+        self.bias = nn.Parameter(torch.zeros(dim))
+        self.gate = nn.Parameter(torch.zeros(2, self.heads))  # logits: for the mean, the variance
+        self.pos = nn.Parameter(_starting_offsets(self.heads))  # weights of dx, dy, dx^2 + dy^2
+
+    def axis_weights(self, axis: int, cells: int) -> Tensor:
+        """(heads, cells, cells). P is the outer product of this for x (axis 0) and for y."""
+        index = torch.arange(cells, device=self.pos.device, dtype=self.pos.dtype)
+        offset = index - index[:, None]
+        scores = self.pos[:, axis, None, None] * offset + self.pos[:, 2, None, None] * offset**2
+        return scores.masked_fill(offset.abs() > REACH, -math.inf).softmax(-1)
+
+    def neighbourhood(self, x: Tensor) -> Tensor:
+        """P applied to the cells' averages: (batch * cells, channels)."""
+        x = pool(x, self.cell, self.cell)
+        rows, cols, dim = sides(x)
+        down, across = self.axis_weights(1, rows), self.axis_weights(0, cols)
+        x = x.reshape(-1, rows * cols, self.heads, HEAD_DIM).transpose(1, 2)
+        if rows * cols <= DENSE_CELLS:
+            dense = down[:, :, None, :, None] * across[:, None, :, None, :]
+            x = dense.reshape(self.heads, rows * cols, rows * cols) @ x
+        else:
+            x = down @ x.reshape(-1, self.heads, rows, cols * HEAD_DIM)
+            x = across[:, None] @ x.reshape(-1, self.heads, rows, cols, HEAD_DIM)
+        return x.reshape(-1, self.heads, rows * cols, HEAD_DIM).transpose(1, 2).reshape(-1, dim)
+
+    def normalize(self, x: Tensor) -> Tensor:
+        height, width, dim = sides(x)
+        cols = width // self.cell
+        tokens = flat(x)
+        squares = tokens * tokens
+        near_mean, near_square = (
+            self.neighbourhood(moment.reshape(-1, height, width, dim)) for moment in (x, squares)
+        )
+        own_mean, own_square = tokens.mean(1, keepdim=True), squares.mean(1, keepdim=True)
+        near_var = (near_square - near_mean * near_mean).relu()
+        own_var = (own_square - own_mean * own_mean).relu()
+
+        # In this shape, a token's and a cell's statistics both broadcast.
+        x, own_mean, own_var = (
+            t.reshape(-1, self.cell, cols, self.cell, int(t.shape[1]))
+            for t in (tokens, own_mean, own_var)
+        )
+        mean_gate, var_gate = self.gate.sigmoid()[..., None].expand(-1, -1, HEAD_DIM).flatten(1)
+        near_mean = ((1 - mean_gate) * near_mean).reshape(-1, 1, cols, 1, dim)
+        near_var = ((1 - var_gate) * near_var + EPS).reshape(-1, 1, cols, 1, dim)
+        x = (x - (mean_gate * own_mean + near_mean)) / (var_gate * own_var + near_var).sqrt()
+        return (x * self.weight + self.bias).reshape(-1, height, width, dim)
+
+    def forward(self, x: Tensor) -> Tensor:
+        with torch.autocast(x.device.type, enabled=False):  # E[x^2] - E[x]^2 cancels in 16 bits
+            return self.normalize(x.to(self.weight.dtype))
+
+
+def _starting_offsets(heads: int) -> Tensor:
+    """A square of heads starts out looking at neighbouring cells; the rest look far."""
+    side = math.isqrt(heads)
+    steps = [step - (side - 1) / 2 for step in range(side)]
+    local = [[2 * dx, 2 * dy, -1.0] for dy in steps for dx in steps]
+    return torch.tensor(local + [[0.0, 0.0, -0.05]] * (heads - len(local)))
+
+
+class ChannelsFirst(nn.Module):
+    def __init__(self, inner: nn.Module) -> None:
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.inner(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+
+class InstanceNorm(nn.Module):
+    """Each channel over one image's tokens. Unlike torch's, it takes a map of a single token."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.weight, self.bias = nn.Parameter(torch.ones(dim)), nn.Parameter(torch.zeros(dim))
+
+    def forward(self, x: Tensor) -> Tensor:
+        var, mean = torch.var_mean(x.float(), (1, 2), correction=0, keepdim=True)
+        return (x - mean) * (var + EPS).rsqrt() * self.weight + self.bias
+
+
+def make_norm(kind: Norm, dim: int, cell: int) -> nn.Module:
+    match kind:
+        case "dtn":
+            return DynamicTokenNorm(dim, cell)
+        case "layer":
+            return nn.LayerNorm(dim, EPS)
+        case "batch":
+            return ChannelsFirst(nn.BatchNorm2d(dim, EPS))
+        case "instance":
+            return InstanceNorm(dim)

@@ -1,1 +1,37 @@
-"""Classify surface defects with DHT."""
+"""Classify surface defects with DHT.
+
+    model = dht.train("images/")
+    model.save("line3.dht")
+    dht.load("line3.dht").predict(["part.png"])
+
+Names are imported on first use, so that prediction never loads torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dht.errors import DHTError
+
+if TYPE_CHECKING:
+    from dht.network.model import create_model
+    from dht.reports.evaluation import evaluate
+    from dht.runtime.decisions import Prediction
+    from dht.runtime.model import Model, load
+    from dht.training.pipeline import train
+
+__version__ = "0.1.0"
+__all__ = ["DHTError", "Model", "Prediction", "create_model", "evaluate", "load", "train"]
+_HOMES = {
+    "create_model": "network.model",
+    "evaluate": "reports.evaluation",
+    "Prediction": "runtime.decisions",
+    "Model": "runtime.model",
+    "load": "runtime.model",
+    "train": "training.pipeline",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dht' has no attribute '{name}'")
+    return getattr(import_module(f"dht.{_HOMES[name]}"), name)

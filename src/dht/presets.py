@@ -27,6 +27,7 @@ class Architecture:
 
 PRESETS = {
     "nano": Architecture(32, (1, 2, 5, 2)),
+    "tiny": Architecture(64, (1, 2, 5, 2)),
     "paper": Architecture(96, (4, 4, 12, 4)),  # Table 1
 }
 

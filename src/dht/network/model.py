@@ -16,7 +16,7 @@ SHIPPED = {PRESETS["nano"]: Path(__file__).with_name("nano.safetensors")}
 
 
 class DHT(nn.Module):
-    """Takes (batch, 3, height, width) at any size. With `num_classes=0` it returns features."""
+    """Takes (batch, 1 or 3, height, width), any size. With `num_classes=0` it returns features."""
 
     def __init__(self, arch: Architecture, num_classes: int = 0) -> None:
         super().__init__()
@@ -47,7 +47,9 @@ class DHT(nn.Module):
         below, right = (-int(side) % CELL for side in images.shape[2:])
         if below or right:
             images = F.pad(images, (0, right, 0, below), mode="replicate")
-        x = self.stem(images).permute(0, 2, 3, 1)
+        first, activation, second = self.stem
+        weight = first.weight.sum(1, keepdim=True) if images.shape[1] == 1 else first.weight
+        x = second(activation(F.conv2d(images, weight, first.bias, 2, 1))).permute(0, 2, 3, 1)
         return self.stem_norm(flat(x)).reshape(-1, *sides(x))
 
     def forward_stages(self, images: Tensor) -> list[Tensor]:

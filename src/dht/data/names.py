@@ -1,0 +1,61 @@
+"""What people call their splits and their good class."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from dht.data.samples import Split
+from dht.errors import DHTError
+
+GOOD, DEFECT = "good", "defect"  # for layouts that do not name their classes
+SPLITS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training", "trainset"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "valset"), "val"),
+    **dict.fromkeys(("test", "testing", "testset"), "test"),
+}
+GOOD_NAMES = frozenset(
+    "good ok okay normal free defectfree flawless faultless pass passed clean intact undamaged "
+    "conforming nominal accept accepted gut io bon conforme 良品 正常 合格 양품 정상".split()
+)
+NEGATIONS = ("no", "non", "not", "without")
+FAULTS = ("defect", "defects", "defective", "fault", "faulty", "anomaly", "damage", "flaw")
+
+
+def key(name: str) -> str:
+    """Two names with the same key are one class: `Scratch` and `scratch `."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", key(name))
+
+
+def split_named(name: str) -> Split | None:
+    return SPLITS.get("".join(words(name)))
+
+
+def match(name: str, classes: Iterable[str]) -> str | None:
+    return next((known for known in classes if key(known) == key(name)), None)
+
+
+def require(name: str, classes: Sequence[str]) -> str:
+    if (found := match(name, classes)) is None:
+        raise DHTError(f"there is no class '{name}'. The classes are: {', '.join(classes)}.")
+    return found
+
+
+def good_class(classes: Sequence[str], named: str | None = None) -> str | None:
+    """The class that may pass. `named` overrides the usual names; `none` says there is none."""
+    if named is not None:
+        return None if key(named) == "none" and not match(named, classes) else require(named, classes)
+    parts = [[word for word in words(name) if not word.isdigit()] for name in classes]
+    shared = set(parts[0]).intersection(*parts)  # as in MT_Free and MT_Crack
+    if all(set(part) - shared for part in parts):
+        parts = [[word for word in part if word not in shared] for part in parts]
+    bare = ["".join(part) for part in parts]
+    faults = {*FAULTS, *(bare if len(bare) == 2 else ())} - GOOD_NAMES - {""}
+    usual = GOOD_NAMES | {no + fault for no in NEGATIONS for fault in faults}
+    found = [name for name, word in zip(classes, bare, strict=True) if word in usual]
+    if len(found) > 1:
+        raise DHTError(f"{' and '.join(found)} could each be the good class. Name it with --good.")
+    return found[0] if found else None

@@ -1,0 +1,35 @@
+"""The backbone as the head uses it: one vector for each cell of 32 x 32 pixels."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dht.network.grid import flat, sides
+from dht.network.model import DHT, PIXEL_MEAN, PIXEL_STD
+
+
+def summarize(x: Tensor, stride: int) -> list[Tensor]:
+    """Each cell's average and maximum. The maximum keeps a flaw that fills one token."""
+    _, width, dim = sides(x)
+    x = F.layer_norm(flat(x), (dim,)).reshape(-1, stride, width * dim)
+    return [
+        x.mean(1).reshape(-1, stride, dim).mean(1),
+        x.amax(1).reshape(-1, stride, dim).amax(1),
+    ]
+
+
+class Describer(nn.Module):
+    """Canvases (batch, height, width, channels) to (batch, rows, columns, features)."""
+
+    def __init__(self, backbone: DHT) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def maps(self, canvas: Tensor) -> list[Tensor]:
+        return self.backbone.forward_stages(((canvas - PIXEL_MEAN) / PIXEL_STD).permute(0, 3, 1, 2))
+
+    def forward(self, canvas: Tensor) -> Tensor:
+        _, second, third, fourth = self.maps(canvas)
+        rows, cols, _ = sides(fourth)
+        cells = torch.cat([*summarize(second, 4), *summarize(third, 2), flat(fourth)], 1)
+        return cells.reshape(-1, rows, cols, int(cells.shape[1]))

@@ -1,0 +1,32 @@
+"""Threads for decoding and inference, both of which release the GIL."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+A, B = TypeVar("A"), TypeVar("B")
+MAX_WORKERS = 16  # each holds a decoded image
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(count or 1, MAX_WORKERS)
+
+
+def ordered_map(function: Callable[[A], B], items: Iterable[A], workers: int = 0) -> Iterator[B]:
+    """Like `map`, on threads, reading only a few items ahead so that memory stays flat."""
+    workers = workers or cores()
+    pending: deque[Future[B]] = deque()
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)

@@ -1,0 +1,38 @@
+"""Progress bars and notes, on stderr. Silent unless switched on, as the command line does."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+from rich.console import Console
+
+T = TypeVar("T")
+_console: ContextVar[Console | None] = ContextVar("console", default=None)
+
+
+@contextmanager
+def shown(show: bool = True) -> Iterator[None]:
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    token = _console.set(console if show else None)
+    try:
+        yield
+    finally:
+        _console.reset(token)
+
+
+def note(text: str) -> None:
+    if console := _console.get():
+        console.print(text)
+
+
+def track(items: Iterable[T], total: int, title: str) -> Iterator[T]:
+    console = _console.get()
+    if console is None or not console.is_terminal:
+        yield from items
+        return
+    from rich import progress
+
+    columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
+    with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        yield from bar.track(items, total, description=title)

@@ -1,0 +1,170 @@
+"""Runs an ONNX graph under OpenVINO or ONNX Runtime, in float32 and without telemetry."""
+
+import hashlib
+import importlib.util
+import io
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from typing import Any, Literal
+
+import numpy as np
+
+from dht import storage
+from dht.errors import DHTError
+from dht.parallel import cores
+
+Name = Literal["auto", "openvino", "onnxruntime"]
+Device = Literal["auto", "cpu", "cuda"]
+Mode = Literal["latency", "throughput"]  # all cores on one image, or one image on each core
+Engine = Callable[[np.ndarray], list[np.ndarray]]  # safe to call from several threads
+
+
+@cache
+def openvino() -> Any:
+    """The library, without its converter, whose import reports to Intel."""
+    converter = "openvino.tools.ovc"
+    sys.modules.setdefault(converter, None)  # type: ignore[arg-type]
+    try:
+        return importlib.import_module("openvino")
+    finally:
+        if sys.modules[converter] is None:
+            del sys.modules[converter]
+
+
+@cache
+def onnxruntime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    library = importlib.import_module("onnxruntime")
+    library.disable_telemetry_events()
+    return library
+
+
+@cache
+def _core() -> Any:
+    return openvino().Core()
+
+
+def _has_cuda() -> bool:
+    """Only the onnxruntime-gpu package has this library, and looking costs no import."""
+    spec = importlib.util.find_spec("onnxruntime")
+    folders = spec.submodule_search_locations or [] if spec else []
+    return any("cuda" in name for folder in folders for name in os.listdir(f"{folder}/capi"))  # noqa: PTH208
+
+
+def resolve(name: Name = "auto", device: Device = "cpu") -> tuple[Name, Device]:
+    """The engine and device to use. OpenVINO is the faster on a CPU."""
+    if name not in ("auto", "openvino", "onnxruntime") or device not in ("auto", "cpu", "cuda"):
+        raise DHTError(f"there is no engine '{name}' on device '{device}'.")
+    if device != "cpu" and name != "openvino" and _has_cuda():
+        return "onnxruntime", "cuda"
+    if device == "cuda":
+        raise DHTError("prediction on CUDA needs onnxruntime-gpu. Install it, or use --device cpu.")
+    if name == "onnxruntime":
+        return name, "cpu"
+    try:
+        openvino()
+    except ImportError as error:
+        if name == "openvino":
+            raise DHTError("OpenVINO is not installed. Use --engine onnxruntime.") from error
+        return "onnxruntime", "cpu"
+    return "openvino", "cpu"
+
+
+def compile_graph(
+    graph: bytes,
+    mode: Mode,
+    name: Name = "auto",
+    device: Device = "cpu",
+    *,
+    digest: str | None = None,
+    precision: str = "f32",
+) -> Engine:
+    """With the graph's `digest`, the compiled form is cached.
+
+    OpenVINO would choose bfloat16 on some CPUs, which changes answers; so the precision is set.
+    """
+    name, device = resolve(name, device)
+    try:
+        if name == "openvino":
+            return _under_openvino(graph, mode, digest, precision)
+        return _under_onnxruntime(graph, mode, device)
+    except (DHTError, MemoryError):
+        raise
+    except Exception as error:  # the engines' errors share no base class
+        cause = " ".join(str(error).split())[-200:]
+        raise DHTError(f"{name} cannot run this model's graph ({cause}).") from error
+
+
+def checked(graph: bytes) -> bytes:
+    """Refuses a graph that could read other files, load an extension or loop."""
+    import onnx
+
+    model = onnx.load_model_from_string(graph)
+    attributes = [attribute for node in model.graph.node for attribute in node.attribute]
+    tensors = [*model.graph.initializer, *(t for a in attributes for t in (a.t, *a.tensors))]
+    if (
+        model.functions
+        or model.graph.sparse_initializer
+        or any(node.domain for node in model.graph.node)
+        or any(a.HasField("g") or a.graphs or a.HasField("sparse_tensor") for a in attributes)
+        or any(tensor.external_data or tensor.data_location for tensor in tensors)
+    ):
+        raise DHTError("the model's graph holds more than arithmetic, so it was not run.")
+    return graph
+
+
+def _under_openvino(graph: bytes, mode: Mode, digest: str | None, precision: str) -> Engine:
+    core = _core()
+    settings = {
+        "INFERENCE_PRECISION_HINT": precision,
+        "NUM_STREAMS": str(cores() if mode == "throughput" else 1),
+        "INFERENCE_NUM_THREADS": str(cores()),
+        "ENABLE_CPU_PINNING": False,  # a line's PC runs other programs too
+    }
+    compiled, path = None, None
+    if digest:
+        key = digest, settings, openvino().__version__, core.get_property("CPU", "FULL_DEVICE_NAME")
+        path = storage.cache_folder() / "engines" / hashlib.sha256(repr(key).encode()).hexdigest()
+        with suppress(OSError, RuntimeError):  # absent or damaged: compile it again
+            stored = path.read_bytes()
+            if hashlib.sha256(blob := stored[32:]).digest() == stored[:32]:
+                compiled = core.import_model(io.BytesIO(blob), "CPU", settings)
+    if compiled is None:
+        compiled = core.compile_model(core.read_model(checked(graph)), "CPU", settings)
+        if path:
+            blob = compiled.export_model().getvalue()
+            with suppress(DHTError), storage.atomic(path, durable=False) as file:
+                file.writelines((hashlib.sha256(blob).digest(), blob))
+    idle: list[Any] = []  # requests; a list's pop and append are atomic
+
+    def run(x: np.ndarray) -> list[np.ndarray]:
+        try:
+            request = idle.pop()
+        except IndexError:
+            request = compiled.create_infer_request()
+        outputs = list(request.infer(x, share_inputs=True).values())
+        idle.append(request)
+        return outputs
+
+    return run
+
+
+def _under_onnxruntime(graph: bytes, mode: Mode, device: Device) -> Engine:
+    library = onnxruntime()
+    options = library.SessionOptions()
+    options.intra_op_num_threads = cores() if mode == "latency" else 1
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.log_severity_level = 3
+    cuda = [("CUDAExecutionProvider", {"use_tf32": 0})] if device == "cuda" else []
+    session = library.InferenceSession(checked(graph), options, [*cuda, "CPUExecutionProvider"])
+    name, turns = session.get_inputs()[0].name, threading.Semaphore(cores())
+
+    def run(x: np.ndarray) -> list[np.ndarray]:
+        with turns:
+            return session.run(None, {name: x})
+
+    return run

@@ -1,0 +1,62 @@
+"""Where the head found its evidence, in the image's own pixels."""
+
+import cv2
+import numpy as np
+
+from dht.data.preprocess import Region
+
+MAX_OVERLAY = 2048  # pixels a side
+HEAT_COLOUR = np.array([255, 40, 0], np.float32)
+
+
+def peak_of(heatmap: np.ndarray, area: Region) -> dict[str, int]:
+    """The hottest cell's centre, drawn towards its warmer neighbours."""
+    rows, cols = heatmap.shape
+    row, col = divmod(int(heatmap.argmax()), cols)
+    top, left = max(row - 1, 0), max(col - 1, 0)
+    total = y = x = 0.0
+    for down, line in enumerate(heatmap[top : row + 2, left : col + 2].tolist(), top):
+        for across, heat in enumerate(line, left):
+            weight = heat + 1e-30
+            total, y, x = total + weight, y + weight * (down + 0.5), x + weight * (across + 0.5)
+    return {
+        "x": area.x + int(x / total / cols * area.width),
+        "y": area.y + int(y / total / rows * area.height),
+    }
+
+
+def viewable(pixels: np.ndarray, longest: int = MAX_OVERLAY) -> np.ndarray:
+    """8-bit RGB for the eye: deeper images are stretched to their own range."""
+    height, width = pixels.shape[:2]
+    if (scale := longest / max(height, width)) < 1:
+        size = max(1, round(width * scale)), max(1, round(height * scale))
+        pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
+    if pixels.dtype != np.uint8:
+        low, high = float(pixels.min()), float(pixels.max())
+        pixels = ((pixels - low) * (255 / (high - low or 1))).astype(np.uint8)
+    pixels = pixels.reshape(*pixels.shape[:2], -1)
+    return pixels.repeat(3 // pixels.shape[2], 2)
+
+
+def overlay(
+    pixels: np.ndarray, heatmap: np.ndarray, region: Region | None, longest: int = MAX_OVERLAY
+) -> np.ndarray:
+    """The image, reddened where the evidence for a defect lies, with a ring round the peak."""
+    picture = viewable(pixels, longest)
+    scale = picture.shape[1] / pixels.shape[1]
+    shown = picture
+    if region:
+        top, left = int(region.y * scale), int(region.x * scale)
+        shown = picture[top:, left:][: int(region.height * scale) + 1, : int(region.width * scale) + 1]
+    height, width = shown.shape[:2]
+    heat = 0.45 * cv2.resize(np.sqrt(heatmap), (width, height))[..., None]
+    shown[:] = shown + heat * (HEAT_COLOUR - shown)
+    if heatmap.max() > 0.25:
+        peak = peak_of(heatmap, Region(x=0, y=0, width=width, height=height))
+        radius = max(10, int(0.8 * max(height / heatmap.shape[0], width / heatmap.shape[1])))
+        cv2.circle(shown, (peak["x"], peak["y"]), radius, (255, 230, 0), 1 + width // 600, cv2.LINE_AA)
+    return picture
+
+
+def encode(picture: np.ndarray, suffix: str = ".jpg") -> bytes:
+    return cv2.imencode(suffix, picture[..., ::-1])[1].tobytes()

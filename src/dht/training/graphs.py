@@ -1,0 +1,31 @@
+"""Traces torch modules to ONNX."""
+
+import io
+import warnings
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+OPSET = 20
+
+
+def trace(module: nn.Module, shape: Sequence[int], inputs: str, outputs: Sequence[str]) -> bytes:
+    """A graph for inputs of exactly this shape.
+
+    The tracing exporter takes a second where the default one takes twenty. Its warnings say that
+    it is the older one, and that sizes become constants, which is the intent.
+    """
+    graph = io.BytesIO()
+    with warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(
+            module.eval(),
+            (torch.zeros(*shape),),
+            graph,  # type: ignore[arg-type]
+            input_names=[inputs],
+            output_names=list(outputs),
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    return graph.getvalue()

@@ -1,0 +1,138 @@
+"""Chooses what the network sees: the intensity range from the images, the size by validation."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dht import progress
+from dht.data.preprocess import DEPTH_WORDS, Preprocessing, Region, Sizes
+from dht.data.survey import Picture
+from dht.errors import DHTError
+from dht.presets import CELL
+from dht.training.fit import Fit
+from dht.training.labelled import Labelled
+
+BASE = 224  # the side of the square that the weights were trained on
+LEAST_DEFECT = 3  # canvas pixels across the smallest defect
+SEARCH_IMAGES = 2000
+PLENTY = 100  # parts in every class, from which a clean validation is trusted
+ENLARGED_PIXELS = {"fast": 400e6, "balanced": 800e6, "best": 2000e6}  # in all the images
+MAX_ENLARGED = 672  # the side beyond which no image is enlarged
+
+
+def sizes_of(pictures: Sequence[Picture]) -> Sizes:
+    height, width = np.array([(picture.height, picture.width) for picture in pictures]).T
+    low_high = [(values.min().item(), values.max().item()) for values in (height, width, width / height)]
+    return Sizes(height=low_high[0], width=low_high[1], aspect=low_high[2])
+
+
+def intensity_range(pictures: Sequence[Picture]) -> tuple[float, float]:
+    """Black to white for ordinary 8-bit images; otherwise the band that the images use.
+
+    Its ends are rounded, so that a few more images seldom change it and cached features still fit.
+    """
+    spare = len(pictures) // 100
+    low = sorted(picture.low for picture in pictures)[spare]
+    high = sorted(picture.high for picture in pictures)[-1 - spare]
+    depth = pictures[0].depth
+    if depth == "uint8" and high - low >= 96:
+        return 0.0, 255.0
+    least = 1e-5 * max(abs(low), abs(high)) or 1.0 if depth == "float32" else 64
+    span = max(high - low, least)
+    middle, step = (low + high) / 2, 2.0 ** math.floor(math.log2(span / 4))
+    return math.floor((middle - span / 2) / step) * step, math.ceil((middle + span / 2) / step) * step
+
+
+class Canvases:
+    """The canvases that suit a set of images, each named by the side of a square of its area."""
+
+    def __init__(self, pictures: Sequence[Picture], region: Region | None) -> None:
+        common, _ = Counter(picture.depth for picture in pictures).most_common(1)[0]
+        for picture in pictures:
+            if picture.depth != common:
+                raise DHTError(
+                    f"{picture.sample.path} is {DEPTH_WORDS[picture.depth]}, but most images are "
+                    f"{DEPTH_WORDS[common]}. Save them all alike."
+                )
+            if region and not region.fits(picture.height, picture.width):
+                raise DHTError(f"{picture.sample.path} is too small to hold --roi. Mend one or the other.")
+        shapes = np.array([((region or p).height, (region or p).width) for p in pictures])
+        self.largest, self.aspect = shapes.max(0), float(np.median(shapes[:, 1] / shapes[:, 0]))
+        self.native = float(np.sqrt(np.quantile(shapes.prod(1), 0.8, method="higher")))
+        low, high = intensity_range(pictures)
+        channels = max(picture.channels for picture in pictures)
+        self.fixed: dict[str, Any] = dict(depth=common, channels=channels, low=low, high=high, region=region)  # noqa: C408
+
+    def of_shape(self, height: float, width: float) -> Preprocessing:
+        shape = [max(1, math.ceil(side / CELL - 0.2)) * CELL for side in (height, width)]
+        down, across = (math.ceil(most / side / 1.4) for most, side in zip(self.largest, shape, strict=True))
+        return Preprocessing(height=shape[0], width=shape[1], oversample=(down, across), **self.fixed)
+
+    def of_side(self, side: float) -> Preprocessing:
+        return self.of_shape(side / math.sqrt(self.aspect), side * math.sqrt(self.aspect))
+
+    def ladder(self, floor: float, images: int, effort: str) -> list[float]:
+        """From the base size up to the images' own, and beyond it where that is cheap."""
+        sides = [max(floor, min(BASE, max(2 * self.native, 96)))]
+        while sides[-1] < self.native:
+            sides.append(self.native if sides[-1] * 2.6 > self.native else sides[-1] * 2)
+        most = min(MAX_ENLARGED, 2 * self.native, math.sqrt(ENLARGED_PIXELS[effort] / images))
+        enlarged = min(most, 1.6 * sides[-1])
+        if enlarged > 1.25 * sides[-1]:
+            sides.append(enlarged)
+        if len(sides) > 2 and sides[-2] < 1.6 * sides[0] and sides[-2] == self.native:
+            del sides[0]  # too near the next to tell anything
+        return sides
+
+
+def _is_clean(fit: Fit) -> bool:
+    return fit.error <= 0.005 and fit.loss <= 0.02
+
+
+def choose_size(
+    fit_at: Callable[[Preprocessing, Labelled], Fit],
+    canvases: Canvases,
+    labelled: Labelled,
+    *,
+    effort: str,
+    min_defect_px: float | None,
+    has_time: Callable[[], bool],
+) -> tuple[Fit, list[dict[str, Any]]]:
+    """Climbs the ladder until validation is clean, and returns the best fit and what was tried.
+
+    A size that fails says nothing about the next, at which a small defect may first be visible.
+    A clean result at less than the images' own size is trusted only with plenty of parts, or
+    when the next size is clean too.
+    """
+    some = labelled.take(labelled.at_most(SEARCH_IMAGES))
+    floor = canvases.native * min(1, LEAST_DEFECT / min_defect_px) if min_defect_px else 0
+    ladder = canvases.ladder(floor, len(labelled.pictures), effort)
+    if not len(labelled.validated):
+        ladder = [max(floor, ladder[0], min(canvases.native, MAX_ENLARGED))]
+    has_plenty = labelled.parts_per_class.min() >= PLENTY
+    fits: list[Fit] = []
+    best = None
+    for side in ladder:
+        fit = fit_at(canvases.of_side(side), some)
+        fits.append(fit)
+        shape = fit.features.preprocessing
+        if len(fit.logits):
+            progress.note(f"At {shape.width}x{shape.height}: {1 - fit.error:.1%} balanced accuracy.")
+        is_enlarged = best is not None and side > canvases.native
+        if best is None or fit.loss < (0.9 * best.loss - 0.005 if is_enlarged else best.loss + 0.005):
+            best = fit
+        is_trusted = has_plenty or side >= canvases.native or (len(fits) > 1 and _is_clean(fits[-2]))
+        if (_is_clean(fit) and is_trusted) or not has_time():
+            break
+    assert best is not None
+    tried = [
+        {"height": f.features.preprocessing.height, "width": f.features.preprocessing.width}
+        | {"balanced_accuracy": 1 - f.error, "loss": f.loss}
+        for f in fits
+    ]
+    if len(some.pictures) < len(labelled.pictures):
+        best = fit_at(best.features.preprocessing, labelled)
+    return best, tried

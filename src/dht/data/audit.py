@@ -14,6 +14,7 @@ SHORTCUT = 0.1  # the share of the way from chance to a perfect score that a sho
 PROPERTIES: dict[str, Callable[[Picture], object]] = {
     "file format": lambda p: p.sample.path.suffix.lower().replace("jpeg", "jpg").replace("ff", "f"),
     "image size": lambda p: f"{p.width}x{p.height}",
+    "bit depth": lambda p: p.depth,
     "colour mode": lambda p: "colour" if p.channels == 3 else "grey",
 }
 
@@ -25,7 +26,9 @@ class Finding:
     files: list[list[str]] = field(default_factory=list)  # those that belong together, in a list
 
 
-def quick_checks(pictures: Sequence[Picture], parts: np.ndarray, broken: list[str]) -> list[Finding]:
+def quick_checks(
+    pictures: Sequence[Picture], parts: np.ndarray, broken: list[str]
+) -> list[Finding]:
     """`parts` numbers the first of `pictures`, which are those trained on; the rest are tested on."""
     return [
         *(Finding("broken", message) for message in broken),

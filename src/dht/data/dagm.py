@@ -54,12 +54,16 @@ def labels_from_masks(images: list[Path], masks: set[Path]) -> dict[Path, str]:
     folders = defaultdict(list)
     for image in images:
         beside = image.parents[1] if image.parent.name.lower() in ("image", "images") else None
-        found = by_place.get((image.parent, image.stem)) or by_place.get((beside or image, image.stem))
+        found = by_place.get((image.parent, image.stem)) or by_place.get(
+            (beside or image, image.stem)
+        )
         folders[image.parent].append((image, found))
     masked = [pairs for pairs in folders.values() if any(mask for _, mask in pairs)]
     labels, mixed = {}, 0
     for pairs in masked:
         marks = list(ordered_map(lambda pair: bool(pair[1] and is_marked(pair[1])), pairs))
         mixed += 0 < sum(marks) < 0.8 * len(marks)
-        labels |= {pair[0]: DEFECT if mark else GOOD for pair, mark in zip(pairs, marks, strict=True)}
+        labels |= {
+            pair[0]: DEFECT if mark else GOOD for pair, mark in zip(pairs, marks, strict=True)
+        }
     return labels if mixed > len(masked) / 2 and len(labels) >= len(images) / 2 else {}

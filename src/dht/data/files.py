@@ -1,7 +1,7 @@
 """Finding the image files in a folder."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 IMAGE_SUFFIXES = frozenset(
@@ -20,18 +20,28 @@ def is_image(name: str | Path) -> bool:
     return os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES  # noqa: PTH122 (hot; no Path)
 
 
-def walk(folder: str | Path, _above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Every file under `folder` except clutter, in order. Links are followed, but not in circles.
+def walk(
+    folder: str | Path,
+    apart: Iterable[str | Path] = (),
+    on_error: Callable[[OSError], None] | None = None,
+) -> Iterator[str]:
+    """Every file under `folder`, in order, except clutter and the folders `apart`.
 
-    A folder that cannot be listed raises, so that no image is passed over in silence.
+    Links are followed, but not in circles. Without `on_error`, a folder that cannot be listed
+    raises, so that no image is passed over in silence.
     """
-    real = os.path.realpath(folder)
-    if real in _above:
+    real, closed = os.path.realpath(folder), [os.path.realpath(each) for each in apart]
+    if real in closed:
         return
-    with os.scandir(folder) as entries:
-        listed = sorted((e.path, e.is_dir()) for e in entries if not is_clutter(e.name))
+    try:
+        with os.scandir(folder) as entries:
+            listed = sorted((e.path, e.is_dir()) for e in entries if not is_clutter(e.name))
+    except OSError as error:
+        if on_error is None:
+            raise
+        return on_error(error)
     for path, is_folder in listed:
-        yield from walk(path, _above | {real}) if is_folder else (path,)
+        yield from walk(path, [*closed, real], on_error) if is_folder else (path,)
 
 
 def find_images(paths: Iterable[str | Path]) -> Iterator[str]:

@@ -66,7 +66,9 @@ def _read_folder(root: Path) -> Dataset:
     if masks:
         notes.append(f"{len(masks)} masks were not taken as samples, such as {min(masks)}.")
     if unlabelled := set(images) - {sample.path for sample in dataset.samples}:
-        notes.append(f"{len(unlabelled)} images have no label and are left out, such as {min(unlabelled)}.")
+        notes.append(
+            f"{len(unlabelled)} images have no label and are left out, such as {min(unlabelled)}."
+        )
     return replace(dataset, notes=tuple(notes))
 
 
@@ -78,7 +80,9 @@ def _recognise(root: Path, files: list[Path], images: list[Path], masks: set[Pat
     in_folders = _class_folders(root, images)
     # Boxes drawn on only the defective images of class folders leave the folders in charge.
     by_folder = len({key(sample.label) for sample in in_folders.samples}) > 1
-    coco = [file for file in files if len(file.relative_to(root).parts) <= 2 and boxes.is_coco(file)]
+    coco = [
+        file for file in files if len(file.relative_to(root).parts) <= 2 and boxes.is_coco(file)
+    ]
     for layout, read in (
         ("COCO JSON", lambda: {i: b for f in coco for i, b in boxes.read_coco(f, images).items()}),
         ("Pascal VOC", lambda: boxes.read_voc(images, files)),
@@ -88,7 +92,9 @@ def _recognise(root: Path, files: list[Path], images: list[Path], masks: set[Pat
             return _annotated(root, found, layout)
     if not by_folder and all(names := [NEU.fullmatch(image.stem) for image in images]):
         return _labelled(root, {i: n[1] for i, n in zip(images, names, strict=True) if n}, "NEU")
-    tables = [f for f in files if f.parent == root and f.suffix.lower() in (".csv", ".tsv", ".xlsx")]
+    tables = [
+        f for f in files if f.parent == root and f.suffix.lower() in (".csv", ".tsv", ".xlsx")
+    ]
     if not by_folder and len(tables) == 1:
         return read_table(tables[0])
     if not in_folders.samples:

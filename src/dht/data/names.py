@@ -47,7 +47,9 @@ def require(name: str, classes: Sequence[str]) -> str:
 def good_class(classes: Sequence[str], named: str | None = None) -> str | None:
     """The class that may pass. `named` overrides the usual names; `none` says there is none."""
     if named is not None:
-        return None if key(named) == "none" and not match(named, classes) else require(named, classes)
+        return (
+            None if key(named) == "none" and not match(named, classes) else require(named, classes)
+        )
     parts = [[word for word in words(name) if not word.isdigit()] for name in classes]
     shared = set(parts[0]).intersection(*parts)  # as in MT_Free and MT_Crack
     if all(set(part) - shared for part in parts):

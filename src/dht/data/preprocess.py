@@ -64,7 +64,10 @@ class Preprocessing(Frozen):
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
         down, across = self.oversample
-        if self.high <= self.low or not 0 < self.height * down * self.width * across <= 2 * MAX_PIXELS:
+        if (
+            self.high <= self.low
+            or not 0 < self.height * down * self.width * across <= 2 * MAX_PIXELS
+        ):
             raise ValueError("the range or the canvas is impossible")
         return self
 

@@ -20,3 +20,4 @@ class Dataset:
     samples: list[Sample]
     layout: str  # in words, such as "class folders"
     notes: tuple[str, ...] = ()  # what the user should know about how it was read
+    source: str | None = None  # the path that it was read from

@@ -9,7 +9,9 @@ from PIL import Image
 KINDS = ("good", "scratch", "pit", "stain")
 
 
-def _noise(rng: np.random.Generator, shape: tuple[int, int], across: float, down: float) -> np.ndarray:
+def _noise(
+    rng: np.random.Generator, shape: tuple[int, int], across: float, down: float
+) -> np.ndarray:
     field = cv2.GaussianBlur(rng.standard_normal(shape, np.float32), (0, 0), across, sigmaY=down)
     return field / field.std()
 
@@ -23,7 +25,9 @@ def surface(kind: str, rng: np.random.Generator, shape: tuple[int, int] = (160, 
     flaw, angle = np.zeros(shape, np.uint8), rng.uniform(0, 180)
     blur, depth = 0.7, 0.0
     if kind == "scratch":
-        cv2.ellipse(flaw, (x, y), (int(rng.integers(25, 55)), 5), angle, 0, 170, 255, 1, cv2.LINE_AA)
+        cv2.ellipse(
+            flaw, (x, y), (int(rng.integers(25, 55)), 5), angle, 0, 170, 255, 1, cv2.LINE_AA
+        )
         depth = rng.uniform(60, 110)
     elif kind == "pit":
         cv2.circle(flaw, (x, y), int(rng.integers(3, 6)), 255, -1, cv2.LINE_AA)

@@ -57,7 +57,9 @@ def _delimited(path: Path) -> Iterator[list[Row]]:
     text = read_text(path)
     top = text[:100_000].splitlines()[:TITLE_ROWS]
     for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(
+            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
+        )
         try:
             if any(_columns(line.split(delimiter), path) for line in top):
                 yield list(reader)
@@ -77,7 +79,9 @@ def _columns(row: Row, path: Path) -> dict[str, int] | None:
     for column, places in found.items():
         if len(places) > 1:
             rivals = " and ".join(f"'{row[place].strip()}'" for place in places)
-            raise DHTError(f"{path}: {rivals} could each be the {column}. Name only one '{column}'.")
+            raise DHTError(
+                f"{path}: {rivals} could each be the {column}. Name only one '{column}'."
+            )
     return {column: places[0] for column, places in found.items() if places}
 
 
@@ -124,7 +128,9 @@ def _sample(folder: Path, cells: dict[str, str], place: str) -> Sample:
             "folder; mend or remove the row."
         )
     if key(cells["label"]) in NO_VALUE or "\n" in cells["label"]:
-        raise DHTError(f"{place}: {cells['image']} has no usable label. Fill it in, or remove the row.")
+        raise DHTError(
+            f"{place}: {cells['image']} has no usable label. Fill it in, or remove the row."
+        )
     split = split_named(cells.get("split", ""))
     if cells.get("split") and split is None:
         raise DHTError(f"{place}: the split {cells['split'][:50]!r} is not train, val or test.")

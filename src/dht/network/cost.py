@@ -1,21 +1,33 @@
-"""Counts a network's parameters and arithmetic, without running it."""
+"""Counts a network's parameters and arithmetic."""
+
+from collections.abc import Callable
+from typing import Any
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
-
-from dht.network.model import DHT
-from dht.presets import Architecture
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
 
 
-def count_macs(model: torch.nn.Module, height: int, width: int, channels: int = 3) -> int:
-    """Multiply-accumulates in convolutions and matrix products, for a model on the meta device."""
-    with FlopCounterMode(display=False) as counter:
-        model.eval()(torch.empty(1, channels, height, width, device="meta"))
-    return counter.get_total_flops() // 2
+class _Macs(TorchFunctionMode):
+    """torch's own counter misses fused attention on the CPU, and takes a second to import."""
+
+    total = 0
+
+    def __torch_function__(
+        self, func: Callable, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        out = func(*args, **kwargs or {})
+        if func in (F.linear, F.conv2d):
+            self.total += out.numel() * args[1][0].numel()
+        elif func in (torch.Tensor.matmul, torch.Tensor.__matmul__):
+            self.total += out.numel() * args[0].shape[-1]
+        elif func is F.scaled_dot_product_attention:
+            self.total += 2 * out.numel() * args[1].shape[-2]
+        return out
 
 
-def cost(arch: Architecture, height: int, width: int, channels: int = 3) -> tuple[int, int]:
-    """Parameters, and multiply-accumulates for one image."""
-    with torch.device("meta"):
-        model = DHT(arch)
-    return sum(p.numel() for p in model.parameters()), count_macs(model, height, width, channels)
+def cost(model: torch.nn.Module, height: int, width: int, channels: int = 3) -> tuple[int, int]:
+    """Parameters, and the multiply-accumulates of one image's convolutions and matrix products."""
+    with torch.no_grad(), _Macs() as macs:
+        model.eval()(torch.zeros(1, channels, height, width))
+    return sum(parameter.numel() for parameter in model.parameters()), macs.total

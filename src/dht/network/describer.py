@@ -18,15 +18,22 @@ def summarize(x: Tensor, stride: int) -> list[Tensor]:
     ]
 
 
+class Normalize(nn.Module):
+    """Canvases, in 0..1 and channels last, to the network's input."""
+
+    def forward(self, canvas: Tensor) -> Tensor:
+        return ((canvas - PIXEL_MEAN) / PIXEL_STD).permute(0, 3, 1, 2)
+
+
 class Describer(nn.Module):
     """Canvases (batch, height, width, channels) to (batch, rows, columns, features)."""
 
     def __init__(self, backbone: DHT) -> None:
         super().__init__()
-        self.backbone = backbone
+        self.normalize, self.backbone = Normalize(), backbone
 
     def maps(self, canvas: Tensor) -> list[Tensor]:
-        return self.backbone.forward_stages(((canvas - PIXEL_MEAN) / PIXEL_STD).permute(0, 3, 1, 2))
+        return self.backbone.forward_stages(self.normalize(canvas))
 
     def forward(self, canvas: Tensor) -> Tensor:
         _, second, third, fourth = self.maps(canvas)

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import torch.nn.functional as F
-from safetensors.torch import load_file
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from dht.errors import DHTError
@@ -104,4 +105,23 @@ def create_model(
     if pretrained is not False and model.arch in SHIPPED:
         head = model.head.state_dict(prefix="head.")
         model.load_state_dict(load_file(SHIPPED[model.arch]) | head)
+    return model
+
+
+def backbone_bytes(model: DHT, metadata: dict[str, str] | None = None) -> bytes:
+    """The weights in 16 bits, as safetensors."""
+    tensors = model.state_dict().items()
+    halved = {k: (v.half() if v.is_floating_point() else v).contiguous() for k, v in tensors}
+    return save(halved, metadata)
+
+
+def load_backbone(path: Path) -> DHT:
+    """Weights that `dht pretrain` wrote."""
+    try:
+        with safe_open(path, "pt") as file:
+            preset = (file.metadata() or {}).get("preset", "nano")
+        model = DHT(architecture(preset))
+        model.load_state_dict(load_file(path))
+    except (OSError, SafetensorError, RuntimeError) as error:
+        raise DHTError(f"{path} does not hold weights that `dht pretrain` wrote.") from error
     return model

@@ -23,6 +23,7 @@ class Prediction:
     defect_score: float | None = None  # log odds of any defect against good
     novelty: float | None = None  # 1 is the edge of what training saw
     peak: dict[str, int] | None = None  # x and y, in the image's pixels
+    overlay: str | None = None  # the file that shows the heatmap, where one was asked for
     heatmap: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     @classmethod

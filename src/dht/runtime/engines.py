@@ -21,6 +21,7 @@ Name = Literal["auto", "openvino", "onnxruntime"]
 Device = Literal["auto", "cpu", "cuda"]
 Mode = Literal["latency", "throughput"]  # all cores on one image, or one image on each core
 Engine = Callable[[np.ndarray], list[np.ndarray]]  # safe to call from several threads
+BATCH = "batch"  # the name of the graphs' first axis. Engines fix it at 1, which fits the cache
 
 
 @cache
@@ -134,7 +135,9 @@ def _under_openvino(graph: bytes, mode: Mode, digest: str | None, precision: str
             if hashlib.sha256(blob := stored[32:]).digest() == stored[:32]:
                 compiled = core.import_model(io.BytesIO(blob), "CPU", settings)
     if compiled is None:
-        compiled = core.compile_model(core.read_model(checked(graph)), "CPU", settings)
+        model = core.read_model(checked(graph))
+        model.reshape([1, *(side.get_length() for side in list(model.input().partial_shape)[1:])])
+        compiled = core.compile_model(model, "CPU", settings)
         if path:
             blob = compiled.export_model().getvalue()
             with suppress(DHTError), storage.atomic(path, durable=False) as file:
@@ -158,6 +161,7 @@ def _under_onnxruntime(graph: bytes, mode: Mode, device: Device) -> Engine:
     options = library.SessionOptions()
     options.intra_op_num_threads = cores() if mode == "latency" else 1
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_free_dimension_override_by_name(BATCH, 1)
     options.log_severity_level = 3
     cuda = [("CUDAExecutionProvider", {"use_tf32": 0})] if device == "cuda" else []
     session = library.InferenceSession(checked(graph), options, [*cuda, "CPUExecutionProvider"])

@@ -47,14 +47,18 @@ def overlay(
     shown = picture
     if region:
         top, left = int(region.y * scale), int(region.x * scale)
-        shown = picture[top:, left:][: int(region.height * scale) + 1, : int(region.width * scale) + 1]
+        shown = picture[top:, left:][
+            : int(region.height * scale) + 1, : int(region.width * scale) + 1
+        ]
     height, width = shown.shape[:2]
     heat = 0.45 * cv2.resize(np.sqrt(heatmap), (width, height))[..., None]
     shown[:] = shown + heat * (HEAT_COLOUR - shown)
     if heatmap.max() > 0.25:
         peak = peak_of(heatmap, Region(x=0, y=0, width=width, height=height))
         radius = max(10, int(0.8 * max(height / heatmap.shape[0], width / heatmap.shape[1])))
-        cv2.circle(shown, (peak["x"], peak["y"]), radius, (255, 230, 0), 1 + width // 600, cv2.LINE_AA)
+        cv2.circle(
+            shown, (peak["x"], peak["y"]), radius, (255, 230, 0), 1 + width // 600, cv2.LINE_AA
+        )
     return picture
 
 

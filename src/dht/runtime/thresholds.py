@@ -15,6 +15,7 @@ from dht.runtime.manifest import Limits, Manifest, Part, Thresholds
 CONFIDENCE = 0.95
 LEAST_TAIL = 0.25  # in log odds: a few like scores are no proof of a short tail
 UNKNOWN_TAIL = 2.0
+SPARED = 0.005  # of good parts, which is what that margin may send to review
 
 
 def now() -> str:
@@ -76,6 +77,10 @@ def fit_thresholds(
     if len(goods):
         rate = max(limits.max_overkill, 1.001 / (len(goods) + 1))
         reject_above = max(0.0, -lower_limit(-goods, rate))
+        if pass_below is not None:
+            # Where a gap lies between good parts and defects, half of it is a margin at no cost.
+            all_good_below = -lower_limit(-goods, SPARED, LEAST_TAIL)
+            pass_below = min(pass_below, (pass_below + all_good_below) / 2)
     return Thresholds(time=now(), limits=limits, pass_below=pass_below, reject_above=reject_above)
 
 

@@ -16,7 +16,9 @@ PEAK_PENALTIES = (2.5e-2, 2.5e-3)
 PEAK_STEPS = 25
 
 
-def fit_ridge(pooled: Tensor, labels: Tensor, weights: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+def fit_ridge(
+    pooled: Tensor, labels: Tensor, weights: Tensor, classes: int
+) -> tuple[Tensor, Tensor]:
     """Weighted least squares from (images, features) to the classes, in closed form."""
     dim, targets = pooled.shape[1], F.one_hot(labels, classes).float() - 1 / classes
     scale = 1 / (pooled.std(0, correction=0) + 1e-3)
@@ -27,7 +29,9 @@ def fit_ridge(pooled: Tensor, labels: Tensor, weights: Tensor, classes: int) -> 
         x = (pooled - centre) * scale
         weighted = (x * weight[:, None]).T
         factors = torch.linalg.cholesky((weighted @ x + penalties).double())
-        solved = torch.cholesky_solve((weighted @ targets).double(), factors).float() * scale[:, None]
+        solved = (
+            torch.cholesky_solve((weighted @ targets).double(), factors).float() * scale[:, None]
+        )
         maps.append(solved.transpose(0, 1))
         biases.append(-centre @ solved)
     return torch.stack(maps, 2), torch.stack(biases, 1)

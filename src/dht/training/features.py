@@ -3,12 +3,12 @@ bounded, a run that was killed resumes, and retraining pays only for new images.
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from functools import cached_property
 from itertools import islice
 
 import numpy as np
 import torch
-from safetensors.torch import save
 
 from dht import __version__, progress, storage
 from dht.data.decode import decode
@@ -16,7 +16,7 @@ from dht.data.preprocess import Preprocessing
 from dht.data.survey import Picture, digest_of
 from dht.errors import DHTError
 from dht.network.describer import Describer
-from dht.network.model import DHT
+from dht.network.model import DHT, backbone_bytes
 from dht.parallel import cores, ordered_map
 from dht.runtime import engines, tiling
 from dht.training.graphs import trace
@@ -38,7 +38,7 @@ class Features:
         self.backbone, self.preprocessing, self.device = backbone, preprocessing, device
         self.dim = sum(backbone.arch.channels[1:3]) * 2 + backbone.num_features
         self.cells = preprocessing.grid[0] * preprocessing.grid[1]
-        self.weights = save({k: v.half() if v.is_floating_point() else v for k, v in backbone.state_dict().items()})
+        self.weights = backbone_bytes(backbone)
         self.identity = hashlib.sha256(self.weights + repr(backbone.arch).encode()).hexdigest()
         key = f"{__version__} {self.identity} {preprocessing.model_dump_json()}"
         self.folder = storage.cache_folder() / "features" / hashlib.sha256(key.encode()).hexdigest()
@@ -71,8 +71,6 @@ class Features:
 
     def describe_in_torch(self, canvases: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """The same, in batches of tiles, for a GPU."""
-        from copy import deepcopy
-
         describer = Describer(deepcopy(self.backbone)).to(self.device).eval()
         tiles = (tile for canvas in canvases for tile in tiling.cut(canvas, self.preprocessing))
         height, width, _ = self.preprocessing.tile_shape
@@ -92,7 +90,9 @@ class Features:
         missing = [p for p in {p.digest: p for p in pictures}.values() if not self._is_stored(p)]
         if not missing:
             return
-        canvases = ordered_map(lambda p: canvas_of(p, self.preprocessing), missing, max(1, cores() // 2))
+        canvases = ordered_map(
+            lambda p: canvas_of(p, self.preprocessing), missing, max(1, cores() // 2)
+        )
         title = f"Features at {self.preprocessing.width}x{self.preprocessing.height}"
         described = progress.track(self.describe(canvases), len(missing), title)
         for picture, cells in zip(missing, described, strict=True):

@@ -38,7 +38,9 @@ def _usual(cells: Tensor) -> Tensor:
     """Directions scaled so that `oddness` is a shrunk Mahalanobis distance."""
     variances, directions = torch.linalg.eigh(cells.T @ cells / max(1, len(cells)))
     kept = variances[-USUAL_RANK:].clamp_min(0)
-    return directions[:, -USUAL_RANK:] * (kept / (kept + SHRINKAGE * variances.mean() + 1e-6)).sqrt()
+    return (
+        directions[:, -USUAL_RANK:] * (kept / (kept + SHRINKAGE * variances.mean() + 1e-6)).sqrt()
+    )
 
 
 class Pooled:
@@ -120,7 +122,9 @@ def fit_head(features: Features, labelled: Labelled) -> Fit:
     rows = labelled.validated
     if len(rows):
         validation, fold = Validation(labelled), labelled.held[rows].argmax(1)
-        held = [each[rows, :, fold].transpose(0, 1) for each in logits]  # (penalties, images, classes)
+        held = [
+            each[rows, :, fold].transpose(0, 1) for each in logits
+        ]  # (penalties, images, classes)
         picks = [int(np.argmin([validation.best_gain(x)[1] for x in each])) for each in held]
         chosen = torch.stack([each[pick] for each, pick in zip(held, picks, strict=True)])
         blend = validation.blend(chosen)
@@ -129,7 +133,13 @@ def fit_head(features: Features, labelled: Labelled) -> Fit:
         held_logits = torch.tensordot(blend, chosen, 1) + shift
         error, loss = validation.error(held_logits), validation.excess(held_logits)
     else:  # one part a class: nothing to choose by, so an even and unsure mix
-        picks, shift, held_logits, error, loss = [0, 0, 0], torch.zeros(classes), raw[0][:0, :classes], 0, 0
+        picks, shift, held_logits, error, loss = (
+            [0, 0, 0],
+            torch.zeros(classes),
+            raw[0][:0, :classes],
+            0,
+            0,
+        )
         chosen = torch.stack([each[:, 0, -1] for each in logits])
         blend = torch.stack([0.15 / spread(each) for each in chosen])
 
@@ -145,6 +155,10 @@ def fit_head(features: Features, labelled: Labelled) -> Fit:
     penalties = branches.RIDGE_PENALTIES, branches.RIDGE_PENALTIES, branches.PEAK_PENALTIES
     settings = {
         name: {"share": round(float(size / sizes.sum()), 2), "penalty": tried[pick]}
-        for name, size, tried, pick in zip(("mean", "odd", "peak"), sizes, penalties, picks, strict=True)
+        for name, size, tried, pick in zip(
+            ("mean", "odd", "peak"), sizes, penalties, picks, strict=True
+        )
     }
-    return Fit(features, labelled, scorers, held_logits, pooled.means, pooled.oddest, settings, error, loss)
+    return Fit(
+        features, labelled, scorers, held_logits, pooled.means, pooled.oddest, settings, error, loss
+    )

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
+from dht.runtime.engines import BATCH
+
 OPSET = 20
 
 
 def trace(module: nn.Module, shape: Sequence[int], inputs: str, outputs: Sequence[str]) -> bytes:
-    """A graph for inputs of exactly this shape.
+    """A graph for inputs of this shape, at any batch size.
 
     The tracing exporter takes a second where the default one takes twenty. Its warnings say that
     it is the older one, and that sizes become constants, which is the intent.
@@ -25,6 +27,7 @@ def trace(module: nn.Module, shape: Sequence[int], inputs: str, outputs: Sequenc
             graph,  # type: ignore[arg-type]
             input_names=[inputs],
             output_names=list(outputs),
+            dynamic_axes={inputs: {0: BATCH}},
             opset_version=OPSET,
             dynamo=False,
         )

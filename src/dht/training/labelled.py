@@ -21,7 +21,9 @@ class Labelled:
     @cached_property
     def labels(self) -> Tensor:
         index = {name: number for number, name in enumerate(self.classes)}
-        return torch.tensor([index[picture.sample.label] for picture in self.pictures], dtype=torch.long)
+        return torch.tensor(
+            [index[picture.sample.label] for picture in self.pictures], dtype=torch.long
+        )
 
     @cached_property
     def validated(self) -> np.ndarray:
@@ -48,6 +50,9 @@ class Labelled:
     def take(self, rows: np.ndarray) -> "Labelled":
         pictures = [self.pictures[row] for row in rows]
         return replace(self, pictures=pictures, parts=self.parts[rows], held=self.held[rows])
+
+    def first_fold(self) -> "Labelled":
+        return replace(self, held=self.held[:, :1])
 
     def at_most(self, count: int) -> np.ndarray:
         """Rows of up to `count` pictures, thinning the largest classes first.

@@ -25,7 +25,9 @@ MAX_ENLARGED = 672  # the side beyond which no image is enlarged
 
 def sizes_of(pictures: Sequence[Picture]) -> Sizes:
     height, width = np.array([(picture.height, picture.width) for picture in pictures]).T
-    low_high = [(values.min().item(), values.max().item()) for values in (height, width, width / height)]
+    low_high = [
+        (values.min().item(), values.max().item()) for values in (height, width, width / height)
+    ]
     return Sizes(height=low_high[0], width=low_high[1], aspect=low_high[2])
 
 
@@ -43,7 +45,9 @@ def intensity_range(pictures: Sequence[Picture]) -> tuple[float, float]:
     least = 1e-5 * max(abs(low), abs(high)) or 1.0 if depth == "float32" else 64
     span = max(high - low, least)
     middle, step = (low + high) / 2, 2.0 ** math.floor(math.log2(span / 4))
-    return math.floor((middle - span / 2) / step) * step, math.ceil((middle + span / 2) / step) * step
+    return math.floor((middle - span / 2) / step) * step, math.ceil(
+        (middle + span / 2) / step
+    ) * step
 
 
 class Canvases:
@@ -58,18 +62,26 @@ class Canvases:
                     f"{DEPTH_WORDS[common]}. Save them all alike."
                 )
             if region and not region.fits(picture.height, picture.width):
-                raise DHTError(f"{picture.sample.path} is too small to hold --roi. Mend one or the other.")
+                raise DHTError(
+                    f"{picture.sample.path} is too small to hold --roi. Mend one or the other."
+                )
         shapes = np.array([((region or p).height, (region or p).width) for p in pictures])
         self.largest, self.aspect = shapes.max(0), float(np.median(shapes[:, 1] / shapes[:, 0]))
         self.native = float(np.sqrt(np.quantile(shapes.prod(1), 0.8, method="higher")))
         low, high = intensity_range(pictures)
         channels = max(picture.channels for picture in pictures)
-        self.fixed: dict[str, Any] = dict(depth=common, channels=channels, low=low, high=high, region=region)  # noqa: C408
+        self.fixed: dict[str, Any] = dict(
+            depth=common, channels=channels, low=low, high=high, region=region
+        )  # noqa: C408
 
     def of_shape(self, height: float, width: float) -> Preprocessing:
         shape = [max(1, math.ceil(side / CELL - 0.2)) * CELL for side in (height, width)]
-        down, across = (math.ceil(most / side / 1.4) for most, side in zip(self.largest, shape, strict=True))
-        return Preprocessing(height=shape[0], width=shape[1], oversample=(down, across), **self.fixed)
+        down, across = (
+            math.ceil(most / side / 1.4) for most, side in zip(self.largest, shape, strict=True)
+        )
+        return Preprocessing(
+            height=shape[0], width=shape[1], oversample=(down, across), **self.fixed
+        )
 
     def of_side(self, side: float) -> Preprocessing:
         return self.of_shape(side / math.sqrt(self.aspect), side * math.sqrt(self.aspect))
@@ -120,11 +132,17 @@ def choose_size(
         fits.append(fit)
         shape = fit.features.preprocessing
         if len(fit.logits):
-            progress.note(f"At {shape.width}x{shape.height}: {1 - fit.error:.1%} balanced accuracy.")
+            progress.note(
+                f"At {shape.width}x{shape.height}: {1 - fit.error:.1%} balanced accuracy."
+            )
         is_enlarged = best is not None and side > canvases.native
-        if best is None or fit.loss < (0.9 * best.loss - 0.005 if is_enlarged else best.loss + 0.005):
+        if best is None or fit.loss < (
+            0.9 * best.loss - 0.005 if is_enlarged else best.loss + 0.005
+        ):
             best = fit
-        is_trusted = has_plenty or side >= canvases.native or (len(fits) > 1 and _is_clean(fits[-2]))
+        is_trusted = (
+            has_plenty or side >= canvases.native or (len(fits) > 1 and _is_clean(fits[-2]))
+        )
         if (_is_clean(fit) and is_trusted) or not has_time():
             break
     assert best is not None

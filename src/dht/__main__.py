@@ -1,0 +1,4 @@
+from dht.cli import main
+
+if __name__ == "__main__":
+    main()

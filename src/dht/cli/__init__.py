@@ -1,0 +1,62 @@
+"""The `dht` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import sys
+import warnings
+from typing import NoReturn
+
+import typer
+
+from dht import __version__, progress
+from dht.cli import inspecting, line, training
+from dht.cli.output import printable
+from dht.errors import DHTError
+
+app = typer.Typer(
+    help="Classify surface defects. New here? Run `dht demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    *(training.demo, training.train, inspecting.evaluate, inspecting.predict, inspecting.explain),
+    *(training.audit, inspecting.thresholds, inspecting.info),
+    *(line.export, line.serve, line.watch, training.pretrain),
+):
+    app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _version(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    if version:
+        print(f"dht-vision {__version__}")
+        raise typer.Exit
+
+
+def _fail(message: str) -> NoReturn:
+    print(f"error: {printable(message)}", file=sys.stderr)
+    sys.exit(1)
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    warnings.filterwarnings("ignore", module="PIL")  # about files that get their own message
+    try:
+        with progress.shown(os.environ.get("RANK", "0") == "0"):
+            app()
+    except DHTError as error:
+        _fail(str(error))
+    except ModuleNotFoundError as error:
+        _fail(
+            f"this command needs the package '{error.name}'. Install dht-vision in full; see the README."
+        )
+    except MemoryError:
+        _fail("out of memory. Close other programs, or use smaller images.")
+    except OSError as error:
+        _fail(
+            f"{error.filename}: {error.strerror}."
+            if error.filename
+            else f"{error.strerror or error}."
+        )

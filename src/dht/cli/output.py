@@ -1,0 +1,84 @@
+"""Results on stdout: text for people, JSON lines and CSV for programs."""
+
+import csv
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dht.runtime.decisions import Prediction
+    from dht.runtime.manifest import Manifest
+
+CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """A name cannot break a line or steer the terminal."""
+    return CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line))
+
+
+def table(rows: Iterable[Sequence[object]]) -> None:
+    """The first column to the left, the others to the right."""
+    from rich.cells import cell_len
+
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        pads = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        print(
+            row[0] + pads[0],
+            *(pad + cell for pad, cell in zip(pads[1:], row[1:], strict=True)),
+            sep="  ",
+        )
+
+
+def show_evaluation(figures: dict[str, Any], manifest: "Manifest") -> None:
+    from dht.reports import wording
+
+    say(*wording.verdict(figures, manifest), "")
+    table(wording.class_rows(figures))
+    say("", "Confusion matrix: a row for each true class, a column for each predicted one.")
+    numbered = [f"{number} {name}" for number, name in enumerate(figures["classes"], 1)]
+    rows = [[name, *row] for name, row in zip(numbered, figures["confusion_matrix"], strict=True)]
+    table([["", *range(1, len(rows) + 1)], *rows])
+
+
+def text_row(result: "Prediction") -> None:
+    if result.error:
+        say(f"{result.image}  error  {result.error}")
+    else:
+        why = f"  ({result.reason})" if result.decision == "review" else ""
+        say(f"{result.image}  {result.decision}  {result.label}  {result.confidence:.1%}{why}")
+
+
+def json_row(result: "Prediction") -> None:
+    print(json.dumps(result.to_dict()))
+
+
+def csv_rows(classes: Sequence[str]) -> Callable[["Prediction"], None]:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    fields = ["image", "label", "confidence", "decision", "reason", "novelty", "error"]
+
+    def write(cells: Iterable[object]) -> None:
+        # A spreadsheet runs a cell that starts like a formula, unless a quote comes first.
+        writer.writerow(
+            f"'{cell}"
+            if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@"))
+            else cell
+            for cell in cells
+        )
+
+    def row(result: "Prediction") -> None:
+        peak, probabilities = result.peak or {}, result.probabilities or {}
+        values = [getattr(result, name) for name in fields]
+        write([*values, peak.get("x"), peak.get("y"), *map(probabilities.get, classes)])
+
+    write([*fields, "peak_x", "peak_y", *(f"p_{name}" for name in classes)])
+    return row

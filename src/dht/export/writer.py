@@ -1,0 +1,82 @@
+"""Builds an export, checks it, and only then puts it in place."""
+
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from pathlib import Path
+
+import onnx
+
+from dht import progress, storage
+from dht.data.files import find_images
+from dht.data.layouts import find_samples
+from dht.errors import DHTError
+from dht.export import check
+from dht.export.graph import standalone
+from dht.export.int8 import quantized
+from dht.runtime import engines, tiling
+from dht.runtime.model import Model
+from dht.runtime.model_file import BACKBONE, HEAD
+
+MAX_CHECKED, CHECKED_PIXELS = 200, 200e6
+CALIBRATION_TILES = 100
+
+
+def _some(model: Model, paths: Sequence[str]) -> list[str]:
+    """Evenly through the named images or, with none named, the training data if it is still there."""
+    found = list(find_images(paths))
+    if not paths and (source := model.manifest.settings["data"]["source"]):
+        with suppress(DHTError, OSError):
+            found = [str(sample.path) for sample in find_samples(source).samples]
+    canvas = model.manifest.preprocessing
+    most = max(12, min(MAX_CHECKED, int(CHECKED_PIXELS / (canvas.height * canvas.width))))
+    return found[:: max(1, -(-len(found) // most))]
+
+
+def export(
+    model: Model,
+    out: Path,
+    samples: Sequence[str] = (),
+    *,
+    int8: bool = False,
+    calibrate: Sequence[str] = (),
+) -> int:
+    """Writes ONNX, or OpenVINO IR for a name in .xml. Returns how many files it was checked on."""
+    if out.suffix not in (".onnx", ".xml"):
+        raise DHTError(f"{out} must end in .onnx, or in .xml for OpenVINO.")
+    storage.check_writable(out)
+    preprocessing, paths = model.manifest.preprocessing, _some(model, samples)
+    if samples and not any(check.files(model, paths)):
+        raise DHTError("--samples holds no image that the model can score.")
+    backbone, head = (
+        onnx.load_model_from_string(engines.checked(model.file.members[n]))
+        for n in (BACKBONE, HEAD)
+    )
+    if int8:
+        shown = _some(model, calibrate) if calibrate else paths[::2]
+        canvases = (preprocessing.canvas(pixels) for _, pixels in check.files(model, shown))
+        tiles = list(
+            islice((t for c in canvases for t in tiling.cut(c, preprocessing)), CALIBRATION_TILES)
+        )
+        if not tiles:
+            raise DHTError("--int8 needs typical images. Name some with --samples.")
+        backbone = quantized(backbone, tiles)
+    graph = standalone(model.manifest, backbone, head, model.hash)
+
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder, out.name)
+        if out.suffix == ".xml":
+            engines.resolve("openvino")
+            converted = engines.openvino().Core().read_model(graph.SerializeToString())
+            for entry in graph.metadata_props:
+                converted.set_rt_info(entry.value, entry.key)
+            engines.openvino().save_model(converted, draft, compress_to_fp16=False)
+        else:
+            draft.write_bytes(graph.SerializeToString())
+        probes = list(check.probes(model))
+        images = chain(probes, check.files(model, progress.track(paths, len(paths), "Checking")))
+        count = check.check(model, draft, images, int8)
+        for file in sorted(Path(folder).iterdir()):
+            storage.write(out.with_name(file.name), file.read_bytes())
+    return count - len(probes)

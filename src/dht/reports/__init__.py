@@ -1,0 +1,1 @@
+"""Metrics, and reports in text and HTML. No torch."""

@@ -1,0 +1,1 @@
+"""Backbone weights from generated images, by distillation."""

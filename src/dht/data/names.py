@@ -18,7 +18,8 @@ GOOD_NAMES = frozenset(
     "conforming nominal accept accepted gut io bon conforme 良品 正常 合格 양품 정상".split()
 )
 NEGATIONS = ("no", "non", "not", "without")
-FAULTS = ("defect", "defects", "defective", "fault", "faulty", "anomaly", "damage", "flaw")
+KINDS = ("crack", "cracked", "scratch", "dent", "rust")
+FAULTS = (*KINDS, *"defect defects defective fault faulty anomaly damage flaw".split())
 
 
 def key(name: str) -> str:
@@ -55,8 +56,9 @@ def good_class(classes: Sequence[str], named: str | None = None) -> str | None:
     if all(set(part) - shared for part in parts):
         parts = [[word for word in part if word not in shared] for part in parts]
     bare = ["".join(part) for part in parts]
-    faults = {*FAULTS, *(bare if len(bare) == 2 else ())} - GOOD_NAMES - {""}
-    usual = GOOD_NAMES | {no + fault for no in NEGATIONS for fault in faults}
+    usual = GOOD_NAMES | {no + fault for no in NEGATIONS for fault in FAULTS}
+    if len(classes) > 2:  # "no crack" is good only where cracks are the one defect
+        usual -= {no + kind for no in NEGATIONS for kind in KINDS}
     found = [name for name, word in zip(classes, bare, strict=True) if word in usual]
     if len(found) > 1:
         raise DHTError(f"{' and '.join(found)} could each be the good class. Name it with --good.")

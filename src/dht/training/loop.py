@@ -58,7 +58,8 @@ class Loop:
         self.scaler = torch.GradScaler(self.device.type, enabled=self.precision == torch.float16)
         self.shared = DistributedDataParallel(objective) if devices.processes() > 1 else objective
         self.average = deepcopy(objective).eval()
-        self.groups = [(group, group["lr"]) for each in optimizers for group in each.param_groups]
+        for group in self._groups():
+            group["peak_lr"] = group["lr"]
         self.stateful: list[Any] = [objective, self.average, self.scaler, *optimizers]
         self.state: dict[str, Any] = {"step": 0, "seconds": 0.0, "scores": [], "best": None}
         key = hashlib.sha256(
@@ -93,6 +94,9 @@ class Loop:
         self.checkpoint.unlink(missing_ok=True)
         return {"steps": state["step"], "scores": state["scores"], "last_loss": state["loss"]}
 
+    def _groups(self) -> list[dict[str, Any]]:
+        return [group for optimizer in self.optimizers for group in optimizer.param_groups]
+
     def _done(self) -> float:
         """The share of the steps, or of the time, that is used."""
         by_time = self.state["seconds"] / self.plan.seconds if self.plan.seconds else 0
@@ -105,8 +109,8 @@ class Loop:
         while not self._backward(batch):
             self.at_once = min(self.at_once, len(batch[0])) // 2
             progress.note(f"The GPU is out of memory; going on with {self.at_once} images at once.")
-        for group, rate in self.groups:
-            group["lr"] = rate * rate_at(done)
+        for group in self._groups():
+            group["lr"] = group["peak_lr"] * rate_at(done)
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
         nn.utils.clip_grad_norm_(self.objective.parameters(), 1.0)

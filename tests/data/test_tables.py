@@ -1,0 +1,94 @@
+import openpyxl
+import pytest
+
+from dht import DHTError
+from dht.data.layouts import find_samples
+from helpers import damaged, save
+
+CLEAN = "image,label,split,group\nimg/größe 1.png,good,train,7\nimg/2.png,Kratzer ä,test,8\n"
+EXPECTED = [("größe 1.png", "good", "train", "7"), ("2.png", "Kratzer ä", "test", "8")]
+
+
+@pytest.fixture
+def read(tmp_path):
+    save(tmp_path / "img/größe 1.png")
+    save(tmp_path / "img/2.png")
+
+    def read(content, name="labels.csv"):
+        if content is not None:
+            (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return [
+            (s.path.name, s.label, s.split, s.group) for s in find_samples(tmp_path / name).samples
+        ]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN,
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\n,,,\n\n"),
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("/", "\\"),
+        CLEAN.replace("image,label", '"File Name",CLASS').replace("train", "Train"),
+        "Line 3, week 12\n\n" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN + CLEAN,
+    ],
+    ids=range(14),
+)
+def test_a_table_as_spreadsheets_save_it(read, text):
+    assert read(text) == EXPECTED
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes"])
+    sheet = book.create_sheet()
+    for line in ["Line 3", "", *CLEAN.splitlines()]:
+        sheet.append([int(cell) if cell.isdigit() else cell for cell in line.split(",")])
+    book.save(tmp_path / "labels.xlsx")
+    return (tmp_path / "labels.xlsx").read_bytes()
+
+
+def test_a_workbook(read, workbook):
+    assert read(workbook, "labels.xlsx") == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.split("\n", 1)[1], "no header row"),
+        (CLEAN.replace("2.png", "3.png"), "row 3: there is no image 'img/3.png'"),
+        (CLEAN.replace("good", ""), "row 2.*no usable label"),
+        (CLEAN.replace("good", "#N/A"), "row 2.*no usable label"),
+        (CLEAN.replace("test", "later"), "row 3: the split 'later'"),
+        (CLEAN + "img/2.png,good,test,8", "row 4 and row 3 disagree"),
+        ("image,label\nimg/2.png,scratch, deep", "more cells than the header"),
+        ("file,path,label\n", "could each be the image"),
+        ("image,label\n", "lists no image"),
+    ],
+    ids=range(11),
+)
+def test_an_ambiguous_table_names_the_cause(read, content, cause):
+    with pytest.raises(DHTError, match=cause):
+        read(content)
+
+
+def test_a_damaged_table_gives_an_error_or_samples(read, workbook):
+    for whole, name in ((CLEAN.encode(), "labels.csv"), (workbook, "labels.xlsx")):
+        for copy in damaged(whole, 250):
+            try:
+                assert read(copy, name)
+            except DHTError as error:
+                assert name in str(error)

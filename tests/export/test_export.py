@@ -1,0 +1,79 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import dht
+from dht.export import check, graph
+from dht.export.writer import export
+from dht.runtime.decisions import DECISIONS
+from dht.runtime.engines import onnxruntime
+from helpers import SHAPE, picture, save, stranger, write_set
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "model.xml"])
+def test_a_client_gets_the_products_answers_at_any_batch_size(model, data, tmp_path, name):
+    assert export(model, tmp_path / name) == 114
+    images = [np.asarray(Image.open(path)) for path in sorted((data / "test").rglob("*.png"))]
+    images += [stranger(), np.zeros(SHAPE, np.uint8)]
+    ours, run = model.predict(images), check.runner(tmp_path / name)
+    assert {result.decision for result in ours} == {"pass", "reject", "review"}
+    for size in (1, 3, 8):
+        batches = [
+            run(np.stack(images[i : i + size])[..., None]) for i in range(0, len(images), size)
+        ]
+        assert [DECISIONS[d] for b in batches for d in b["decision"]] == [r.decision for r in ours]
+        theirs = np.concatenate([batch["probabilities"] for batch in batches])
+        np.testing.assert_allclose(
+            theirs, [list(r.probabilities.values()) for r in ours], atol=1e-3
+        )
+    assert DECISIONS[run(picture(shape=(96, 400))[None, ..., None])["decision"][0]] == "review"
+
+
+def test_tiles_a_region_colour_and_16_bits_are_inside_the_graph(tmp_path):
+    def make(label, index):
+        grey = picture({"划痕": "stain"}.get(label, label), index, (200, 3000)).astype(np.uint16)
+        return np.dstack([grey * 9, grey * 7, grey * 5])
+
+    import tifffile
+
+    for label in ("pit", "划痕"):
+        (tmp_path / "data" / label).mkdir(parents=True)
+        for index in range(4):
+            tifffile.imwrite(tmp_path / "data" / label / f"{index}.tif", make(label, index))
+    model = dht.train(tmp_path / "data", size=300, roi=(100, 10, 2800, 180))
+    canvas = model.manifest.preprocessing
+    assert len(list(canvas.tiles())) > 1 and canvas.oversample > (1, 1)
+    assert export(model, tmp_path / "m.onnx") == 8
+    session = onnxruntime().InferenceSession(tmp_path / "m.onnx")
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["pit", "划痕"]
+    batch = np.stack([make("划痕", n) for n in range(3)])
+    np.testing.assert_allclose(
+        session.run(["heatmap"], {"image": batch})[0],
+        [r.heatmap for r in model.predict(batch)],
+        atol=5e-3,
+    )
+    assert session.run(["decision"], {"image": batch[:1, :, :2850]})[0].tolist() == [
+        DECISIONS.index("error")
+    ]
+
+
+def test_an_export_that_differs_is_not_written(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(graph, "REJECT", graph.PASS)
+    (out := tmp_path / "model.onnx").write_bytes(b"old")
+    with pytest.raises(dht.DHTError, match="decides 'pass' and the model 'reject'"):
+        export(model, out)
+    assert out.read_bytes() == b"old"
+
+
+def test_int8_keeps_the_decisions_or_fails(model, tmp_path):
+    relaxed = model.with_limits(max_novelty=1.5)  # so that no sample lies on a threshold
+    samples = [str(write_set(tmp_path / "samples", {"good": 8, "pit": 8, "scratch": 8}))]
+    assert export(relaxed, tmp_path / "int8.onnx", samples, int8=True) == 24
+    assert (tmp_path / "int8.onnx").stat().st_size < 0.7 * len(model.file.members["backbone.onnx"])
+    blank = [str(save(tmp_path / f"blank/{n}.png", np.full(SHAPE, n, np.uint8))) for n in range(12)]
+    for checked_on in (samples, blank):
+        with pytest.raises(dht.DHTError, match="nothing was written"):
+            export(relaxed, tmp_path / "blank.onnx", checked_on, int8=True, calibrate=blank)
+    assert not (tmp_path / "blank.onnx").exists()

@@ -1,0 +1,152 @@
+import io
+import sys
+
+import cv2
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from safetensors.torch import load
+
+import dht
+from dht import storage
+from dht.network.describer import Describer
+from dht.network.head import Head, Scorer
+from dht.runtime import engines
+from dht.runtime.decisions import judge
+from helpers import SHAPE, encoded, picture, save, stranger
+
+IMAGES = [picture(kind, 700 + seed) for kind in ("good", "pit", "scratch") for seed in range(3)]
+
+
+def scores(result):
+    return [*result.probabilities.values(), result.defect_score, result.novelty]
+
+
+def test_new_images_get_their_labels_and_decisions(model):
+    expected = [("good", "pass")] * 3 + [("pit", "reject")] * 3 + [("scratch", "reject")] * 3
+    assert [(result.label, result.decision) for result in model.predict(IMAGES)] == expected
+
+
+@pytest.mark.parametrize("engine", ["openvino", "onnxruntime"])
+def test_the_engine_agrees_with_torch(model_path, engine):
+    model = dht.load(model_path, engine)
+    tensors = load(model.file.members["weights.safetensors"])
+
+    def under(prefix):
+        return {
+            name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)
+        }
+
+    backbone = dht.create_model(pretrained=False)
+    backbone.load_state_dict(under("backbone."))
+    head = Head(
+        Scorer(**under("head.scorer.")), **{k: t for k, t in under("head.").items() if "." not in k}
+    )
+    smooth = cv2.GaussianBlur(IMAGES[3], (0, 0), 6)  # where 16-bit statistics go wrong
+    for image in [*IMAGES, smooth]:
+        canvas = torch.from_numpy(model.manifest.preprocessing.canvas(image[..., None]))
+        with torch.no_grad():
+            probabilities, score, novelty, heatmap = head(Describer(backbone)(canvas[None]))
+        result = model.predict_one(image)
+        assert scores(result) == pytest.approx(
+            torch.cat([probabilities[0], score, novelty]).tolist(), abs=2e-3
+        )
+        np.testing.assert_allclose(result.heatmap, heatmap[0], atol=2e-3)
+
+
+def test_every_kind_of_source_gives_the_same_scores(model, tmp_path):
+    image = IMAGES[4]
+    path = save(tmp_path / "part.PNG", image)
+    sources = [
+        path,
+        str(path),
+        encoded(image, "BMP"),
+        Image.open(path),
+        image,
+        np.dstack([image] * 3),
+        tmp_path,
+    ]
+    results = model.predict(sources)
+    assert [result.image for result in results] == [str(path)] * 2 + [None] * 4 + [str(path)]
+    assert all(scores(result) == scores(results[0]) for result in results)
+    assert scores(model.predict(path)[0]) == pytest.approx(scores(results[0]), abs=1e-4)
+
+
+def test_exif_orientation_gives_the_same_scores_by_any_way(model, tmp_path):
+    exif = Image.Exif()
+    exif[274] = 6
+    data = encoded(np.rot90(IMAGES[7]), "JPEG", exif=exif)
+    (tmp_path / "a.jpg").write_bytes(data)
+    upright = np.rot90(np.asarray(Image.open(io.BytesIO(data))), -1)
+    results = model.predict([upright, data, tmp_path / "a.jpg", tmp_path])
+    assert all(scores(result) == scores(results[0]) for result in results)
+
+
+@settings(max_examples=20)
+@given(st.lists(st.integers(0, len(IMAGES) - 1), max_size=12))
+def test_results_do_not_depend_on_batch_or_order(model, order):
+    for index, result in zip(order, model.predict([IMAGES[i] for i in order]), strict=True):
+        alone = model.predict_one(IMAGES[index])
+        assert result.decision == alone.decision
+        assert scores(result) == pytest.approx(scores(alone), abs=1e-4)
+
+
+@settings(max_examples=30)
+@given(height=st.integers(16, 900), width=st.integers(16, 900))
+def test_any_size_is_answered_and_an_unlike_one_is_reviewed(model, height, width):
+    result = model.predict_one(cv2.resize(IMAGES[0], (width, height)))
+    assert result.label
+    assert 0 <= result.peak["x"] < width and 0 <= result.peak["y"] < height
+    if max(height, width) > 150 or min(height, width) < 60:
+        assert (result.decision, "size or shape" in result.reason) == ("review", True)
+
+
+def test_another_depth_is_an_error(model):
+    result = model.predict_one(IMAGES[0].astype(np.uint16))
+    assert (result.decision, result.label) == ("error", None)
+    assert "16-bit, but the model was trained on 8-bit" in result.error
+
+
+def test_unknown_defects_and_dead_frames_go_to_review(model):
+    rng = np.random.default_rng(1)
+    frames = [np.full(SHAPE, level, np.uint8) for level in (0, 3, 128, 255)]
+    frames += [rng.integers(0, top, SHAPE, np.uint8) for top in (4, 256)]
+    assert {result.decision for result in model.predict([*frames, *map(stranger, range(5))])} == {
+        "review"
+    }
+
+
+def test_a_small_unknown_defect_on_a_good_part_does_not_pass(model):
+    marked = [
+        cv2.drawMarker(picture("good", 800 + n), (30, 60), 255, cv2.MARKER_SQUARE, 8, 2)
+        for n in range(8)
+    ]
+    assert "pass" not in {result.decision for result in model.predict(marked)}
+
+
+def test_scores_that_are_not_numbers_never_pass(model):
+    assert judge(model.manifest, None, SHAPE, np.array([1.0, 0, 0]), -9, np.nan).decision == "error"
+
+
+def test_the_peak_lies_on_the_defect(model):
+    for x, y in ((20, 70), (75, 15), (48, 48)):
+        peak = model.predict_one(
+            cv2.circle(picture("good", 710), (x, y), 4, 50, -1, cv2.LINE_AA)
+        ).peak
+        assert np.hypot(peak["x"] - x, peak["y"] - y) < 12
+
+
+def test_a_damaged_compile_cache_is_rebuilt(model_path):
+    before = dht.load(model_path).predict_one(IMAGES[0])
+    for path in (storage.cache_folder() / "engines").iterdir():
+        path.write_bytes(path.read_bytes()[:-4000] + bytes(4000))
+    assert dht.load(model_path).predict_one(IMAGES[0]) == before
+
+
+def test_without_openvino_the_other_engine_runs(monkeypatch):
+    monkeypatch.setitem(sys.modules, "openvino", None)
+    monkeypatch.setattr(engines, "openvino", engines.openvino.__wrapped__)
+    assert engines.resolve() == ("onnxruntime", "cpu")

@@ -1,0 +1,62 @@
+import json
+import zipfile
+
+import onnx
+import pytest
+
+import dht
+from dht.runtime.model_file import HEAD, MANIFEST, MAX_BYTES, ModelFile
+from helpers import FIXTURES, damaged, picture
+
+
+def test_a_saved_model_is_the_same_model(model, model_path):
+    loaded = dht.load(model_path)
+    assert (loaded.hash, loaded.manifest) == (model.hash, model.manifest)
+    assert loaded.predict_one(picture("pit", 3)) == model.predict_one(picture("pit", 3))
+
+
+@pytest.mark.parametrize("engine", ["openvino", "onnxruntime"])
+def test_a_model_of_format_1_keeps_its_answers(engine):
+    """The fixture is what users have stored. It is never made again."""
+    model = dht.load(FIXTURES / "format-1.dht", engine)
+    for name, expected in json.loads((FIXTURES / "format-1.json").read_text()).items():
+        result = model.predict_one(FIXTURES / name).to_dict()
+        for field, value in expected.items():
+            assert result[field] == pytest.approx(value, abs=1 if field == "peak" else 2e-3), (
+                name,
+                field,
+            )
+
+
+def test_a_damaged_model_gives_an_error_or_is_identical(tmp_path):
+    whole, errors = dht.load(FIXTURES / "format-1.dht"), 0
+    for copy in damaged((FIXTURES / "format-1.dht").read_bytes(), 400):
+        (tmp_path / "copy.dht").write_bytes(copy)
+        try:
+            assert dht.load(tmp_path / "copy.dht").file.members == whole.file.members
+        except dht.DHTError as error:
+            errors += "copy.dht" in str(error)
+    assert errors > 300
+
+
+def test_foreign_newer_and_oversized_files_are_named(model, tmp_path):
+    path = tmp_path / "other.dht"
+    path.write_bytes(b"\x80\x04a pickle")
+    with pytest.raises(dht.DHTError, match="is not a DHT model"):
+        dht.load(path)
+    ModelFile({MANIFEST: b'{"format": 2}'}).write(path)
+    with pytest.raises(dht.DHTError, match=r"format 2.*Upgrade"):
+        dht.load(path)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(MANIFEST, bytes(MAX_BYTES[MANIFEST] + 1))
+    with pytest.raises(dht.DHTError, match="past the limit"):
+        dht.load(path)
+
+
+@pytest.mark.parametrize("engine", ["openvino", "onnxruntime"])
+def test_a_graph_that_reads_another_file_is_not_run(model, tmp_path, engine):
+    graph = onnx.load_model_from_string(model.file.members[HEAD])
+    onnx.external_data_helper.set_external_data(graph.graph.initializer[0], "other.bin")
+    ModelFile(model.file.members | {HEAD: graph.SerializeToString()}).write(tmp_path / "m.dht")
+    with pytest.raises(dht.DHTError, match="more than arithmetic"):
+        dht.load(tmp_path / "m.dht", engine).predict([picture()])

@@ -1,0 +1,112 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+
+import dht
+from dht.data.layouts import find_samples
+from dht.data.preprocess import Preprocessing
+from dht.options import Options
+from dht.training import features, pipeline
+from helpers import picture, save, write_set
+
+
+def outcome(data, **options):
+    return pipeline.run(find_samples(data), Options(**options))
+
+
+def test_figures_are_cross_validated_and_every_image_is_used(model):
+    figures = model.manifest.metrics
+    assert figures["validation"]["images"] == len(model.manifest.trained_on) == 88
+    assert "5-fold" in figures["validation"]["scope"]
+    assert (
+        figures["test"]["images"],
+        figures["test"]["accuracy"],
+        figures["test"]["trained_on"],
+    ) == (26, 1, 0)
+
+
+def test_test_labels_and_file_names_change_nothing(data, model, tmp_path):
+    shutil.copytree(data / "train", tmp_path / "train")
+    for path in list((tmp_path / "train").rglob("*.png")):
+        path.rename(path.with_stem(path.stem[::-1] + "x"))
+    for old, new in (("good", "pit"), ("pit", "scratch"), ("scratch", "good")):
+        shutil.copytree(data / "test" / old, tmp_path / "test" / new)
+    other = dht.train(tmp_path)
+    assert other.manifest.metrics["test"]["accuracy"] == 0
+    assert other.file.members["weights.safetensors"] == model.file.members["weights.safetensors"]
+    assert other.manifest.thresholds[0].pass_below == model.manifest.thresholds[0].pass_below
+
+
+def test_a_test_fraction_is_held_out(data):
+    result = outcome(data / "train", test_fraction=0.25)
+    assert (result.test.metrics["images"], result.test.trained_on) == (22, 0)
+    assert dht.evaluate(result.model, data / "train")["trained_on"] == 66
+
+
+def test_random_labels_are_not_reported_as_learnt(tmp_path):
+    write_set(tmp_path, {"good": 40})
+    write_set(tmp_path, {"dent": 40}, lambda _, index: picture("good", index), start=100)
+    model = dht.train(tmp_path, size=96)
+    assert model.manifest.metrics["validation"]["balanced_accuracy"] < 0.7
+    results = model.predict([picture("good", 300 + n) for n in range(100)])
+    assert sum(result.decision == "pass" for result in results) <= 5
+    assert np.mean([result.confidence for result in results]) < 0.7
+
+
+def test_an_empty_folder_and_a_class_of_one_image_train(tmp_path):
+    (write_set(tmp_path, {"good": 8, "pit": 8, "stain": 1}) / "dent").mkdir()
+    (tmp_path / "pit" / "broken.png").write_bytes(b"\x89PNG")
+    assert "'dent' is empty" in find_samples(tmp_path).notes[0]
+    result = outcome(tmp_path)
+    assert result.model.classes == ["good", "pit", "stain"]
+    assert result.validation.metrics["per_class"]["stain"]["recall"] is None
+    messages = " ".join(finding.message for finding in result.findings)
+    assert "'stain' has one part only" in messages and "broken.png" in messages
+
+
+def test_one_image_a_class_trains_and_passes_nothing(tmp_path):
+    model = dht.train(write_set(tmp_path, {"good": 1, "pit": 1}))
+    assert model.manifest.metrics["validation"]["accuracy"] is None
+    result = model.predict_one(picture("good", 0))
+    assert (result.label, result.decision) == ("good", "review")
+
+
+def test_mistakes_are_named(tmp_path):
+    write_set(tmp_path, {"good": 3})
+    with pytest.raises(dht.DHTError, match="two classes or more, and only 'good'"):
+        dht.train(tmp_path)
+    save(tmp_path / "pit/deep.png", picture().astype(np.uint16))
+    with pytest.raises(dht.DHTError, match=r"deep\.png is 16-bit, but most images are 8-bit"):
+        dht.train(tmp_path)
+    with pytest.raises(dht.DHTError, match="effort cannot be 'huge'"):
+        dht.train(tmp_path, effort="huge")
+
+
+def test_mvtec_folders_train_on_their_defects(tmp_path):
+    write_set(tmp_path / "train", {"good": 8})
+    write_set(tmp_path / "test", {"good": 4, "pit": 8}, start=50)
+    save(tmp_path / "ground_truth/pit/50_mask.png", np.eye(96, dtype=np.uint8) * 255)
+    model = dht.train(tmp_path)
+    assert (model.classes, len(model.manifest.trained_on)) == (["good", "pit"], 20)
+
+
+def test_with_no_good_class_nothing_passes(tmp_path):
+    model = dht.train(write_set(tmp_path, {"pit": 20, "scratch": 20}))
+    results = model.predict([picture(kind, 99) for kind in ("pit", "scratch", "good")])
+    assert [result.decision for result in results] == ["reject", "reject", "review"]
+
+
+def test_a_second_run_computes_no_features(data, model, monkeypatch):
+    monkeypatch.setattr(features, "canvas_of", None)
+    assert dht.train(data).file.members["head.onnx"] == model.file.members["head.onnx"]
+
+
+def test_the_batched_path_for_a_gpu_agrees_with_the_engine():
+    tiled = Preprocessing(depth="uint8", channels=1, low=0, high=255, height=64, width=800)
+    source = features.Features(dht.create_model(), tiled, torch.device("cpu"))
+    canvases = [tiled.canvas(picture("pit", n, (64, 800))[..., None]) for n in range(3)]
+    np.testing.assert_allclose(
+        list(source.describe_in_torch(canvases)), list(source.describe(canvases)), atol=2e-3
+    )

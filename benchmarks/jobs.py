@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import re
 import resource
+import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -16,7 +17,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 
 def _measured(job: Callable[..., dict], args: tuple) -> dict:
     start = time.perf_counter()
-    result = job(*args)
+    with tempfile.TemporaryDirectory() as os.environ["DHT_CACHE"]:  # nothing is cached yet
+        result = job(*args)
     usage = resource.getrusage(resource.RUSAGE_SELF)
     return {
         "seconds": time.perf_counter() - start,

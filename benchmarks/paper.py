@@ -58,7 +58,7 @@ def experiment(case, name, preset, size, epochs, seed):
     intake = take_in(Dataset(suite.load(case), case), options)
     classes = intake.labelled.classes
     canvas = Canvases(intake.labelled.pictures, None).of_side(size)
-    frozen = fit_head(Features(create_model(), canvas, device), intake.labelled)
+    frozen = fit_head(Features.of(create_model(), canvas, device), intake.labelled)
     torch.manual_seed(seed)
     network = nn.Sequential(Normalize(), build(name, preset, len(classes), canvas))
     rates = [(network, supervised.scratch_rate(PRESETS[preset].width))]

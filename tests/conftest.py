@@ -6,11 +6,11 @@ from contextlib import redirect_stderr, redirect_stdout
 from types import SimpleNamespace
 
 import pytest
+from helpers import write_set
 from hypothesis import settings
 
 import dht
 from dht.cli import main
-from helpers import write_set
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -7,10 +7,10 @@ import subprocess
 import sys
 
 import pytest
+from helpers import encoded, picture, save, write_set
 from PIL import Image
 
 import dht
-from helpers import encoded, picture, save, write_set
 
 
 def test_predict_answers_for_every_image_and_fails_if_any_is_an_error(cli, model_path, tmp_path):

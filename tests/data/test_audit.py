@@ -1,11 +1,11 @@
 import cv2
 import numpy as np
+from helpers import picture, save, write_set
 
 from dht.data import copies, splits
 from dht.data.audit import quick_checks
 from dht.data.layouts import find_samples
 from dht.data.survey import survey
-from helpers import picture, save, write_set
 
 
 def findings(root):

@@ -6,12 +6,12 @@ import cv2
 import numpy as np
 import pytest
 import tifffile
+from helpers import damaged, encoded, picture
 from PIL import Image, ImageOps
 
 from dht.data import decode as module
 from dht.data.decode import decode
 from dht.errors import ImageError
-from helpers import damaged, encoded, picture
 
 GREY = picture("scratch", shape=(40, 56))
 COLOUR = np.dstack([GREY, GREY // 2, 255 - GREY])

@@ -3,11 +3,11 @@ import unicodedata
 
 import numpy as np
 import pytest
+from helpers import damaged, save
 
 from dht import DHTError
 from dht.data.layouts import find_samples
 from dht.data.names import good_class
-from helpers import damaged, save
 
 MARK = np.pad(np.full((4, 4), 255, np.uint8), 6)
 BLANK = np.zeros((16, 16), np.uint8)

@@ -1,9 +1,9 @@
 import openpyxl
 import pytest
+from helpers import damaged, save
 
 from dht import DHTError
 from dht.data.layouts import find_samples
-from helpers import damaged, save
 
 CLEAN = "image,label,split,group\nimg/größe 1.png,good,train,7\nimg/2.png,Kratzer ä,test,8\n"
 EXPECTED = [("größe 1.png", "good", "train", "7"), ("2.png", "Kratzer ä", "test", "8")]

@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pytest
+from helpers import SHAPE, picture, save, stranger, write_set
 from PIL import Image
 
 import dht
@@ -9,7 +10,6 @@ from dht.export import check, graph
 from dht.export.writer import export
 from dht.runtime.decisions import DECISIONS
 from dht.runtime.engines import onnxruntime
-from helpers import SHAPE, picture, save, stranger, write_set
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.xml"])

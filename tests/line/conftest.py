@@ -4,11 +4,11 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from helpers import until
 
 from dht.line import service
 from dht.line.log import Log
 from dht.line.slot import Slot
-from helpers import until
 
 
 @pytest.fixture

@@ -3,11 +3,11 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from helpers import FIXTURES, encoded, picture, stranger
 
 from dht import DHTError
 from dht.line import summary
 from dht.line.log import Log, Tags, corrections
-from helpers import FIXTURES, encoded, picture, stranger
 
 
 @pytest.fixture

@@ -2,9 +2,8 @@ import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
-from playwright.sync_api import expect
-
 from helpers import encoded, picture, save, stranger, until
+from playwright.sync_api import expect
 
 NEW = "<img src=x onerror=alert(1)> 压痕"
 

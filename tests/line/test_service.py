@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import FIXTURES, encoded, picture, until
 from PIL import Image
 
 import dht
 from dht.line import service
-from helpers import FIXTURES, encoded, picture, until
 
 GOOD, PIT = encoded(picture("good", 700)), encoded(picture("pit", 700))
 

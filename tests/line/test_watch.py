@@ -7,13 +7,13 @@ from collections import Counter
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from helpers import command, encoded, picture, until
 
 from dht.line import hot_folder
 from dht.line.ledger import Ledger
 from dht.line.log import Tags
 from dht.line.slot import Slot
 from dht.line.webhook import deliver
-from helpers import command, encoded, picture, until
 
 GOOD, PIT = encoded(picture("good", 700)), encoded(picture("pit", 700))
 

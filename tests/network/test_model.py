@@ -2,6 +2,7 @@ import runpy
 
 import pytest
 import torch
+from helpers import SHARED
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file
@@ -11,7 +12,6 @@ from torch.utils.flop_counter import FlopCounterMode
 import dht
 from dht.network.cost import cost
 from dht.presets import PRESETS
-from helpers import SHARED
 
 SWITCHES = [{"attention": a} for a in ("window", "pooling")] + [
     {"norm": n} for n in ("layer", "batch", "instance")

@@ -1,8 +1,7 @@
 import json
 
-from playwright.sync_api import expect
-
 from helpers import picture, save, write_set
+from playwright.sync_api import expect
 
 MARKUP = "<img src=x onerror=alert(1)>"
 

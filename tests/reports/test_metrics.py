@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from helpers import write_set
 from scipy.stats import binomtest
 
 import dht
 from dht.reports import metrics
-from helpers import write_set
 
 
 def test_figures_of_a_known_matrix():

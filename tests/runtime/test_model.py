@@ -5,6 +5,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from helpers import SHAPE, encoded, picture, save, stranger
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -16,7 +17,6 @@ from dht.network.describer import Describer
 from dht.network.head import Head, Scorer
 from dht.runtime import engines
 from dht.runtime.decisions import judge
-from helpers import SHAPE, encoded, picture, save, stranger
 
 IMAGES = [picture(kind, 700 + seed) for kind in ("good", "pit", "scratch") for seed in range(3)]
 

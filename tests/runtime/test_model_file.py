@@ -3,10 +3,10 @@ import zipfile
 
 import onnx
 import pytest
+from helpers import FIXTURES, damaged, picture
 
 import dht
 from dht.runtime.model_file import HEAD, MANIFEST, MAX_BYTES, ModelFile
-from helpers import FIXTURES, damaged, picture
 
 
 def test_a_saved_model_is_the_same_model(model, model_path):

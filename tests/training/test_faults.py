@@ -4,10 +4,10 @@ import signal
 import subprocess
 
 import pytest
+from helpers import command, run, until, write_set
 
 import dht
 from dht import storage
-from helpers import command, run, until, write_set
 
 
 @pytest.mark.parametrize("sign", [signal.SIGKILL, signal.SIGINT])

@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 import pytest
+from helpers import picture, save, write_set
 
 import dht
-from helpers import picture, save, write_set
 
 
 def learnt(tmp_path, counts, make, suffix=".png", tested=6, **options):

@@ -3,13 +3,13 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from helpers import picture, save, write_set
 
 import dht
 from dht.data.layouts import find_samples
 from dht.data.preprocess import Preprocessing
 from dht.options import Options
 from dht.training import features, pipeline
-from helpers import picture, save, write_set
 
 
 def outcome(data, **options):
@@ -105,7 +105,7 @@ def test_a_second_run_computes_no_features(data, model, monkeypatch):
 
 def test_the_batched_path_for_a_gpu_agrees_with_the_engine():
     tiled = Preprocessing(depth="uint8", channels=1, low=0, high=255, height=64, width=800)
-    source = features.Features(dht.create_model(), tiled, torch.device("cpu"))
+    source = features.Features.of(dht.create_model(), tiled, torch.device("cpu"))
     canvases = [tiled.canvas(picture("pit", n, (64, 800))[..., None]) for n in range(3)]
     np.testing.assert_allclose(
         list(source.describe_in_torch(canvases)), list(source.describe(canvases)), atol=2e-3

@@ -5,6 +5,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from helpers import picture, write_set
 from torch import nn
 
 import dht
@@ -15,13 +16,12 @@ from dht.training.features import Features
 from dht.training.fit import fit_head
 from dht.training.intake import take_in
 from dht.training.sizes import Canvases
-from helpers import picture, write_set
 
 
 def frozen(data):
     labelled = take_in(find_samples(data), Options()).labelled
     canvas = Canvases(labelled.pictures, None).of_side(64)
-    return fit_head(Features(dht.create_model(), canvas, torch.device("cpu")), labelled)
+    return fit_head(Features.of(dht.create_model(), canvas, torch.device("cpu")), labelled)
 
 
 def plain(label, index):

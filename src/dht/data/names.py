@@ -14,12 +14,11 @@ SPLITS: dict[str, Split] = {
     **dict.fromkeys(("test", "testing", "testset"), "test"),
 }
 GOOD_NAMES = frozenset(
-    "good ok okay normal free defectfree flawless faultless pass passed clean intact undamaged "
-    "conforming nominal accept accepted gut io bon conforme 良品 正常 合格 양품 정상".split()
+    ["good", "ok", "okay", "normal", "free", "defectfree", "flawless", "faultless", "pass", "passed", "clean", "intact", "undamaged", "conforming", "nominal", "accept", "accepted", "gut", "io", "bon", "conforme", "良品", "正常", "合格", "양품", "정상"]
 )
 NEGATIONS = ("no", "non", "not", "without")
 KINDS = ("crack", "cracked", "scratch", "dent", "rust")
-FAULTS = (*KINDS, *"defect defects defective fault faulty anomaly damage flaw".split())
+FAULTS = (*KINDS, *["defect", "defects", "defective", "fault", "faulty", "anomaly", "damage", "flaw"])
 
 
 def key(name: str) -> str:

@@ -55,6 +55,12 @@ def export(
     )
     if int8:
         shown = _some(model, calibrate) if calibrate else paths[::2]
+        familiar = [(result.novelty or 2) <= 1 for result in model.stream(shown)]
+        if sum(familiar) < len(familiar) / 2:
+            raise DHTError(
+                "nothing was written: most calibration images are unlike those trained on. "
+                "Calibrate on typical images."
+            )
         canvases = (preprocessing.canvas(pixels) for _, pixels in check.files(model, shown))
         tiles = list(
             islice((t for c in canvases for t in tiling.cut(c, preprocessing)), CALIBRATION_TILES)

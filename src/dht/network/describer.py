@@ -4,8 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dht.network.grid import flat, sides
+from dht.network.grid import flat, pool, sides
 from dht.network.model import DHT, PIXEL_MEAN, PIXEL_STD
+from dht.presets import CELL
 
 
 def summarize(x: Tensor, stride: int) -> list[Tensor]:
@@ -32,11 +33,17 @@ class Describer(nn.Module):
         super().__init__()
         self.normalize, self.backbone = Normalize(), backbone
 
+    def dim(self, channels: int) -> int:
+        _, second, third, fourth = self.backbone.arch.channels
+        return 2 * second + 2 * third + fourth + channels
+
     def maps(self, canvas: Tensor) -> list[Tensor]:
         return self.backbone.forward_stages(self.normalize(canvas))
 
     def forward(self, canvas: Tensor) -> Tensor:
         _, second, third, fourth = self.maps(canvas)
         rows, cols, _ = sides(fourth)
-        cells = torch.cat([*summarize(second, 4), *summarize(third, 2), flat(fourth)], 1)
+        # Last comes each channel's own level: the norms all but hide a faint change of shade.
+        levels = flat(pool(canvas, CELL, CELL) - PIXEL_MEAN) / PIXEL_STD
+        cells = torch.cat([*summarize(second, 4), *summarize(third, 2), flat(fourth), levels], 1)
         return cells.reshape(-1, rows, cols, int(cells.shape[1]))

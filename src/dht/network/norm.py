@@ -69,7 +69,7 @@ class DynamicTokenNorm(nn.Module):
         mean_gate, var_gate = self.gate.sigmoid()[..., None].expand(-1, -1, HEAD_DIM).flatten(1)
         near_mean = ((1 - mean_gate) * near_mean).reshape(-1, 1, cols, 1, dim)
         near_var = ((1 - var_gate) * near_var + EPS).reshape(-1, 1, cols, 1, dim)
-        x = (x - (mean_gate * own_mean + near_mean)) / (var_gate * own_var + near_var).sqrt()
+        x = (x - (mean_gate * own_mean + near_mean)) * (var_gate * own_var + near_var).rsqrt()
         return (x * self.weight + self.bias).reshape(-1, height, width, dim)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from safetensors.torch import load, save
 from dht import __version__
 from dht.network.cost import cost
 from dht.network.head import Head
+from dht.network.model import backbone_bytes
 from dht.presets import PRESETS
 from dht.runtime.decisions import Prediction, judge
 from dht.runtime.manifest import Limits, Manifest, Network, Part
@@ -66,7 +67,9 @@ def assemble(fit: Fit, limits: Limits, settings: dict[str, Any]) -> tuple[Model,
         metrics={},
         trained_on=sorted({picture.digest for picture in labelled.pictures}),
     )
-    tensors = {f"backbone.{name}": value for name, value in load(features.weights).items()}
+    tensors = {
+        f"backbone.{name}": value for name, value in load(backbone_bytes(features.backbone)).items()
+    }
     tensors |= {f"head.{name}": value.contiguous() for name, value in head.state_dict().items()}
     members = {
         BACKBONE: features.graph,

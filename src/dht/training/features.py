@@ -9,6 +9,7 @@ from itertools import islice
 
 import numpy as np
 import torch
+from torch import nn
 
 from dht import __version__, progress, storage
 from dht.data.decode import decode
@@ -34,14 +35,33 @@ def canvas_of(picture: Picture, preprocessing: Preprocessing) -> np.ndarray:
 
 
 class Features:
-    def __init__(self, backbone: DHT, preprocessing: Preprocessing, device: torch.device) -> None:
-        self.backbone, self.preprocessing, self.device = backbone, preprocessing, device
-        self.dim = sum(backbone.arch.channels[1:3]) * 2 + backbone.num_features
+    """`describer` takes tiles to cells of `dim` features, and `identity` names its weights."""
+
+    def __init__(
+        self,
+        describer: nn.Module,
+        dim: int,
+        identity: str,
+        preprocessing: Preprocessing,
+        device: torch.device,
+    ) -> None:
+        self.describer, self.dim, self.identity = describer, dim, identity
+        self.preprocessing, self.device = preprocessing, device
         self.cells = preprocessing.grid[0] * preprocessing.grid[1]
-        self.weights = backbone_bytes(backbone)
-        self.identity = hashlib.sha256(self.weights + repr(backbone.arch).encode()).hexdigest()
-        key = f"{__version__} {self.identity} {preprocessing.model_dump_json()}"
+        key = f"{__version__} {identity} {preprocessing.model_dump_json()}"
         self.folder = storage.cache_folder() / "features" / hashlib.sha256(key.encode()).hexdigest()
+
+    @classmethod
+    def of(cls, backbone: DHT, preprocessing: Preprocessing, device: torch.device) -> "Features":
+        describer = Describer(backbone)
+        identity = hashlib.sha256(backbone_bytes(backbone) + repr(backbone.arch).encode())
+        dim = describer.dim(preprocessing.channels)
+        return cls(describer, dim, identity.hexdigest(), preprocessing, device)
+
+    @property
+    def backbone(self) -> DHT:
+        assert isinstance(self.describer, Describer)
+        return self.describer.backbone
 
     @cached_property
     def graph(self) -> bytes:
@@ -49,7 +69,7 @@ class Features:
         if key not in _graphs:
             for stale in list(_graphs)[:-5]:
                 del _graphs[stale]
-            _graphs[key] = trace(Describer(self.backbone), (1, *key[1]), "tile", ["cells"])
+            _graphs[key] = trace(self.describer, (1, *key[1]), "tile", ["cells"])
         return _graphs[key]
 
     @cached_property
@@ -71,7 +91,7 @@ class Features:
 
     def describe_in_torch(self, canvases: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """The same, in batches of tiles, for a GPU."""
-        describer = Describer(deepcopy(self.backbone)).to(self.device).eval()
+        describer = deepcopy(self.describer).to(self.device).eval()
         tiles = (tile for canvas in canvases for tile in tiling.cut(canvas, self.preprocessing))
         height, width, _ = self.preprocessing.tile_shape
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dht.network.head import Scorer, odd_pool, oddness, peak_pool, standardized
@@ -19,6 +20,7 @@ SHRINKAGE = 0.5  # of the mean variance, added in every direction
 SHARPNESS = 1.5  # of the odd pool, in standard deviations of oddness
 PEAK_VALUES = 100_000_000  # floats that the peak fit may hold
 PEAK_IMAGES = 4000
+LEVELS, LEVELS_HANDICAP = "levels only", 0.1  # in log loss
 
 
 @dataclass(frozen=True)
@@ -103,62 +105,76 @@ class Pooled:
         return torch.cat([peak_pool(chunk @ maps, self.features.cells) for chunk in chunks])
 
 
+def _candidates(pooled: Pooled) -> list[list[tuple[str, Tensor, Tensor, Tensor]]]:
+    """For each branch, each setting's name, weights, bias and logits, by fit."""
+    labelled, classes = pooled.labelled, len(pooled.labelled.classes)
+    labels, weights, some = labelled.labels, labelled.fit_weights(), labelled.take(pooled.peak_rows)
+
+    def listed(names: list[str], maps: Tensor, bias: Tensor, raw: Tensor) -> list[Any]:
+        logits = raw.view(-1, *bias.shape) + bias
+        return list(zip(names, maps.unbind(1), bias, logits.unbind(1), strict=True))
+
+    def ridge(x: Tensor, last: int = 0) -> list[Any]:
+        """On all the features, or on the `last` few."""
+        maps, bias = branches.fit_ridge(x[:, -last:], labels, weights, classes)
+        maps = F.pad(maps, (0, 0) * 3 + (x.shape[1] - len(maps), 0))
+        names = [LEVELS if last else f"penalty {each:g}" for each in branches.RIDGE_PENALTIES]
+        return listed(names, maps, bias, x @ maps.flatten(1))
+
+    peak = branches.fit_peak(
+        pooled.peak_cells, pooled.stands_for, some.labels, some.fit_weights(), classes
+    )
+    return [
+        ridge(pooled.means) + ridge(pooled.means, pooled.features.preprocessing.channels)[:1],
+        ridge(pooled.odd),
+        listed(
+            [f"penalty {each:g}" for each in branches.PEAK_PENALTIES],
+            *peak,
+            pooled.peaks(peak[0].flatten(1)),
+        ),
+    ]
+
+
 @torch.no_grad()
 def fit_head(features: Features, labelled: Labelled) -> Fit:
     features.compute(labelled.pictures)
-    pooled, classes = Pooled(features, labelled), len(labelled.classes)
-    labels, weights, some = labelled.labels, labelled.fit_weights(), labelled.take(pooled.peak_rows)
-    fitted = [
-        branches.fit_ridge(pooled.means, labels, weights, classes),
-        branches.fit_ridge(pooled.odd, labels, weights, classes),
-        branches.fit_peak(
-            pooled.peak_cells, pooled.stands_for, some.labels, some.fit_weights(), classes
-        ),
-    ]
-    flat = [maps.flatten(1) for maps, _ in fitted]
-    raw = pooled.means @ flat[0], pooled.odd @ flat[1], pooled.peaks(flat[2])
-    logits = [x.view(-1, *bias.shape) + bias for x, (_, bias) in zip(raw, fitted, strict=True)]
-
-    rows = labelled.validated
+    pooled, rows = Pooled(features, labelled), labelled.validated
+    candidates = _candidates(pooled)
     if len(rows):
         validation, fold = Validation(labelled), labelled.held[rows].argmax(1)
-        held = [
-            each[rows, :, fold].transpose(0, 1) for each in logits
-        ]  # (penalties, images, classes)
-        picks = [int(np.argmin([validation.best_gain(x)[1] for x in each])) for each in held]
-        chosen = torch.stack([each[pick] for each, pick in zip(held, picks, strict=True)])
+
+        def loss_of(candidate: tuple[str, Tensor, Tensor, Tensor]) -> float:
+            """Brightness alone is a frail cue, so it must win clearly."""
+            handicap = LEVELS_HANDICAP * (candidate[0] == LEVELS)
+            return validation.best_gain(candidate[3][rows, fold])[1] + handicap
+
+        names, maps, biases, logits = zip(
+            *(min(each, key=loss_of) for each in candidates), strict=True
+        )
+        chosen = torch.stack([each[rows, fold] for each in logits])
         blend = validation.blend(chosen)
         gain, shift = validation.rescale(torch.tensordot(blend, chosen, 1))
         blend = blend * gain
-        held_logits = torch.tensordot(blend, chosen, 1) + shift
-        error, loss = validation.error(held_logits), validation.excess(held_logits)
+        held = torch.tensordot(blend, chosen, 1) + shift
+        error, loss = validation.error(held), validation.excess(held)
     else:  # one part a class: nothing to choose by, so an even and unsure mix
-        picks, shift, held_logits, error, loss = (
-            [0, 0, 0],
-            torch.zeros(classes),
-            raw[0][:0, :classes],
-            0,
-            0,
-        )
-        chosen = torch.stack([each[:, 0, -1] for each in logits])
+        names, maps, biases, logits = zip(*(each[0] for each in candidates), strict=True)
+        chosen = torch.stack([each[:, -1] for each in logits])
         blend = torch.stack([0.15 / spread(each) for each in chosen])
+        shift, held, error, loss = torch.zeros(()), chosen[0, :0], 0.0, 0.0
 
-    maps = [each[:, pick] for (each, _), pick in zip(fitted, picks, strict=True)]
     weight = torch.cat([maps[0] * blend[0], maps[1] * blend[1], maps[2]], -1)
-    bias = shift + sum(w * b[pick] for w, (_, b), pick in zip(blend, fitted, picks, strict=True))
+    bias = shift + torch.tensordot(blend, torch.stack(biases), 1)
     shared = pooled.centre, pooled.scale, pooled.usual, pooled.sharpness
     scorers = [
         Scorer(*shared, weight[:, fit].clone(), blend[2].clone(), bias[fit].clone())
-        for fit in range(weights.shape[1])
+        for fit in range(len(bias))
     ]
     sizes = blend * torch.stack([spread(each) for each in chosen])
-    penalties = branches.RIDGE_PENALTIES, branches.RIDGE_PENALTIES, branches.PEAK_PENALTIES
     settings = {
-        name: {"share": round(float(size / sizes.sum()), 2), "penalty": tried[pick]}
-        for name, size, tried, pick in zip(
-            ("mean", "odd", "peak"), sizes, penalties, picks, strict=True
-        )
+        branch: {"share": round(float(size / sizes.sum()), 2), "setting": name}
+        for branch, size, name in zip(("mean", "odd", "peak"), sizes, names, strict=True)
     }
     return Fit(
-        features, labelled, scorers, held_logits, pooled.means, pooled.oddest, settings, error, loss
+        features, labelled, scorers, held, pooled.means, pooled.oddest, settings, error, loss
     )

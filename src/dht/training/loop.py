@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 
 from dht import progress, storage
@@ -131,10 +132,7 @@ class Loop:
             for piece in pieces:
                 waits = self.shared is not self.objective and piece is not pieces[-1]
                 with self.shared.no_sync() if waits else nullcontext():  # type: ignore[operator]
-                    with torch.autocast(
-                        self.device.type, self.precision, self.precision is not None
-                    ):
-                        loss = self.shared(*piece)
+                    loss = self._loss(piece)
                     self.scaler.scale(loss * len(piece[0]) / len(batch[0])).backward()
                 self.state["loss"] = loss.detach()
         except torch.OutOfMemoryError:
@@ -142,6 +140,15 @@ class Loop:
                 raise
             return False
         return True
+
+    def _loss(self, piece: Sequence[Tensor]) -> Tensor:
+        # On a CPU, fused attention's backward pass is slow for windows this small.
+        attention = sdpa_kernel(SDPBackend.MATH) if self.device.type == "cpu" else nullcontext()
+        with (
+            attention,
+            torch.autocast(self.device.type, self.precision, self.precision is not None),
+        ):
+            return self.shared(*piece)
 
     def _check(self) -> None:
         self.state["loss"] = float(self.state["loss"])

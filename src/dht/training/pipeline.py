@@ -126,7 +126,7 @@ def _fit(
         return options.time_limit and options.time_limit - (time.monotonic() - started)
 
     def fit_at(preprocessing: Preprocessing, some: Labelled) -> Fit:
-        return fit_head(Features(backbone, preprocessing, device), some)
+        return fit_head(Features.of(backbone, preprocessing, device), some)
 
     canvases, settings = Canvases(labelled.pictures, options.roi), dict[str, Any]()
     if options.size:

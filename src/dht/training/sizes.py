@@ -72,7 +72,7 @@ class Canvases:
         channels = max(picture.channels for picture in pictures)
         self.fixed: dict[str, Any] = dict(
             depth=common, channels=channels, low=low, high=high, region=region
-        )  # noqa: C408
+        )
 
     def of_shape(self, height: float, width: float) -> Preprocessing:
         shape = [max(1, math.ceil(side / CELL - 0.2)) * CELL for side in (height, width)]

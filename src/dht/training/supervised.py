@@ -130,7 +130,7 @@ def descend(
 def _refit(fit: Fit, backbone: DHT) -> Fit:
     """A new head for a trained backbone. Only the first fold is still unseen, so only it validates."""
     backbone.cpu().half().float().reset_classifier(0)  # rounded as the model file will hold it
-    features = Features(backbone, fit.features.preprocessing, fit.features.device)
+    features = Features.of(backbone, fit.features.preprocessing, fit.features.device)
     return fit_head(features, fit.labelled.first_fold())
 
 

@@ -1,0 +1,171 @@
+"""Whole commands, on small and large inputs: time and peak memory. Needs GNU time.
+
+python -m benchmarks.commands [neu] [sizes] [large]
+"""
+
+import csv
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+import dht
+from benchmarks import jobs, suite
+from benchmarks.timing import command
+from dht.data.synthetic import surface
+from dht.parallel import ordered_map
+
+
+def row(name, *words, repeats=1, cold=False):
+    seconds, gigabytes = np.median([command(*words, cold=cold) for _ in range(repeats)], 0)
+    return [name, f"{seconds:.2f}", f"{gigabytes:.2f}"]
+
+
+def linked(folder, paths, count):
+    folder.mkdir()
+    for index in range(count):
+        path = paths[index % len(paths)]
+        (folder / f"{index}{path.suffix}").symlink_to(path.resolve())
+    return folder
+
+
+def generated(folder, shape, count):
+    """Good parts and parts with a pit of a few pixels, as JPEG."""
+
+    def write(index):
+        kind, rng = ("good", "pit")[index % 2], np.random.default_rng(index)
+        (folder / kind).mkdir(parents=True, exist_ok=True)
+        if shape[0] > 1000:  # a mosaic, which is quicker to make
+            image = np.tile(
+                surface("good", rng, (500, 500))[:, ::-1], (shape[0] // 500, shape[1] // 500)
+            )
+            if kind == "pit":
+                cv2.circle(image, rng.integers(10, min(shape) - 10, 2).tolist(), 3, 60, -1)
+        else:
+            image = surface(kind, rng, shape)
+        cv2.imwrite(os.fspath(folder / kind / f"{index}.jpg"), image)
+
+    list(ordered_map(write, range(count)))
+    return folder
+
+
+def engine_seconds(model, count):
+    backbone, _ = (loaded := dht.load(model)).engines("throughput")
+    tile = np.zeros((1, *loaded.manifest.preprocessing.tile_shape), np.float32)
+    start = time.perf_counter()
+    for _ in ordered_map(backbone, [tile] * count, 4):
+        pass
+    return time.perf_counter() - start
+
+
+def neu(work):
+    train, test = suite.sides(suite.load("neu"))
+    for name, samples in (("train", train), ("test", test)):
+        with (work / f"{name}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows(
+                [("image", "label"), *((s.path.resolve(), s.label) for s in samples)]
+            )
+    model, paths = work / "neu.dht", [sample.path for sample in test]
+    yield row("`--help`", "--help", repeats=5)
+    yield row("`demo`", "demo", "--out", work / "demo", cold=True)
+    yield row(
+        "`train`, 1,259 images, empty cache",
+        "train",
+        work / "train.csv",
+        "--out",
+        model,
+        cold=True,
+        repeats=3,
+    )
+    yield row("`predict`, one image, first run", "predict", model, paths[0], cold=True)
+    yield row("`predict`, one image, later runs", "predict", model, paths[0], repeats=5)
+    for count in (10, 1000, 10_000):
+        folder = linked(work / str(count), paths, count)
+        yield row(
+            f"`predict`, {count:,} images",
+            "predict",
+            model,
+            folder,
+            "--json",
+            repeats=1 if count > 1000 else 3,
+        )
+    yield [
+        "the backbone alone in the engine, 10,000 times (from 2,500)",
+        f"{4 * engine_seconds(model, 2500):.2f}",
+        "",
+    ]
+    yield row(
+        "`predict --heatmaps`, 1,000 images",
+        "predict",
+        model,
+        work / "1000",
+        "--heatmaps",
+        work / "heat",
+        repeats=3,
+    )
+    yield row(
+        "`evaluate --report`, 541 images",
+        "evaluate",
+        model,
+        work / "test.csv",
+        "--report",
+        work / "r.html",
+    )
+    yield row(
+        "`audit`, 1,259 images", "audit", work / "train.csv", "--report", work / "r.html", cold=True
+    )
+    yield row("`export`", "export", model, "--out", work / "m.onnx")
+    yield row("`info`", "info", model)
+
+
+def sizes(work):
+    """At each image's own resolution, which is the worst case."""
+    for shape, count in (
+        ((128, 128), 1000),
+        ((512, 512), 100),
+        ((256, 4096), 100),
+        ((3000, 4000), 10),
+    ):
+        name, model = "{1}x{0}".format(*shape), work / "model.dht"
+        data, side = generated(work / name, shape, 10), round(np.prod(shape) ** 0.5)
+        yield row(f"`train`, 10 images of {name}", "train", data, "--out", model, "--size", side)
+        paths = sorted(data.rglob("*.jpg"))
+        yield row("`predict`, 10 of them", "predict", model, data)
+        if count > 10:
+            yield row(
+                f"`predict`, {count:,} of them",
+                "predict",
+                model,
+                linked(work / f"many{name}", paths, count),
+            )
+
+
+def large(work):
+    for shape, count in (((200, 200), 20_000), ((3000, 4000), 200)):
+        data, model = generated(work / str(count), shape, count), work / "large.dht"
+        name, *figures = row(
+            "`train`, {:,} images of {}x{}".format(count, *shape[::-1]),
+            "train",
+            data,
+            "--out",
+            model,
+            cold=True,
+        )
+        manifest = dht.load(model).manifest
+        canvas, score = manifest.preprocessing, manifest.metrics["validation"]["balanced_accuracy"]
+        yield [
+            f"{name} (it chose {canvas.width}x{canvas.height}, and validated at {score:.1%})",
+            *figures,
+        ]
+
+
+if __name__ == "__main__":
+    for section in (neu, sizes, large):
+        if section.__name__ in (sys.argv[1:] or [section.__name__]):
+            with tempfile.TemporaryDirectory() as work:
+                table = jobs.table(["Command", "Seconds", "Peak GB"], list(section(Path(work))))
+            jobs.publish("speed.md", section.__name__, table)

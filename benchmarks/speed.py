@@ -1,0 +1,174 @@
+"""The network and the Python API beside peers: the same engine, threads and precision, in turns.
+
+python -m benchmarks.speed          # needs the `neu` runs of benchmarks.accuracy for its plot
+python -m benchmarks.speed --gpu    # `paper` against Swin-S, in torch
+"""
+
+import argparse
+import time
+from functools import cache, partial
+
+import cv2
+import matplotlib.pyplot as plt
+import numpy as np
+import timm
+import torch
+from torch import nn
+
+import dht
+from benchmarks import accuracy, jobs, suite
+from benchmarks.peers import PEERS
+from benchmarks.timing import in_turns, ratio
+from dht.data.decode import decode
+from dht.network.describer import Describer, Normalize
+from dht.parallel import ordered_map
+from dht.runtime.engines import compile_graph
+from dht.training.graphs import trace
+
+SWIN = "swin_small_patch4_window7_224"
+STREAM = 16  # images in one turn of throughput
+
+
+@cache
+def graph(name, side):
+    """Each takes the same input: channels last, in 0..1."""
+    if name in ("nano", "paper"):
+        module = Describer(dht.create_model(name))
+    else:
+        module = nn.Sequential(
+            Normalize(), timm.create_model(PEERS.get(name, name), pretrained=name in PEERS)
+        )
+    return trace(module, (1, side, side, 3), "x", ["y"])
+
+
+def race(names, side, mode, precision="f32", engine="openvino"):
+    x = np.random.default_rng(0).random((1, side, side, 3), np.float32)
+    engines = {n: compile_graph(graph(n, side), mode, engine, precision=precision) for n in names}
+    if mode == "latency":
+        return in_turns({name: partial(run, x) for name, run in engines.items()})
+    streams = {
+        n: lambda run=run: list(ordered_map(run, [x] * STREAM, 4)) for n, run in engines.items()
+    }
+    return {name: times / STREAM for name, times in in_turns(streams).items()}
+
+
+def networks():
+    rows, names = [], ["nano", *PEERS]
+    setups = [
+        (s, m, p, "openvino")
+        for p in ("f32", "bf16")
+        for s in (224, 512)
+        for m in ("latency", "throughput")
+    ]
+    for setup in [*setups, (224, "latency", "f32", "onnxruntime")]:
+        times = race(names, *setup)
+        rows.append(
+            [
+                *map(str, setup),
+                *(f"{np.median(t):.2f}" for t in times.values()),
+                ratio(times["resnet18"], times["nano"]),
+            ]
+        )
+    yield jobs.table(["Side", "Mode", "Precision", "Engine", *names, "Faster than ResNet-18"], rows)
+    plot({name: float(cell) for name, cell in zip(names, rows[0][4:], strict=False)})
+    rows = []
+    for mode in ("latency", "throughput"):
+        ours, theirs = race(["paper", SWIN], 224, mode).values()
+        rows.append(
+            [mode, f"{np.median(ours):.1f}", f"{np.median(theirs):.1f}", ratio(theirs, ours)]
+        )
+    yield jobs.table(["224, f32, OpenVINO", "`paper`", "Swin-S", "Faster than Swin-S"], rows)
+
+
+def after_pauses(call):
+    times = []
+    for _ in range(25):
+        time.sleep(0.1)
+        start = time.perf_counter()
+        call()
+        times.append(1000 * (time.perf_counter() - start))
+    return np.median(times)
+
+
+def pixels_to_result():
+    model, pixels = dht.load(jobs.RUNS / "neu.fast.dht"), decode(suite.load("neu")[0].path)
+    canvas, (backbone, _) = model.manifest.preprocessing.canvas, model.engines("latency")
+
+    def resnet(run):
+        x = cv2.cvtColor(cv2.resize(pixels, (224, 224)), cv2.COLOR_GRAY2RGB)
+        return run(x[None] / np.float32(255))[0].argmax()
+
+    calls = {
+        "`model.predict`": lambda: model.predict([pixels]),
+        "its preprocessing and backbone alone": lambda: backbone(canvas(pixels)[None]),
+    }
+    for precision in ("f32", "bf16"):
+        run = compile_graph(graph("resnet18", 224), "latency", precision=precision)
+        calls[f"ResNet-18, {precision}"] = partial(resnet, run)
+    times = in_turns(calls, rounds=15)
+    rows = [
+        [
+            name,
+            f"{np.median(times[name]):.2f}",
+            f"{after_pauses(call):.2f}",
+            ratio(times[name], times["`model.predict`"]),
+        ]
+        for name, call in calls.items()
+    ]
+    yield jobs.table(
+        ["One 200x200 image", "ms", "ms after a pause of 0.1 s", "Time over `model.predict`'s"],
+        rows,
+    )
+
+
+def plot(latencies):
+    figure, axes = plt.subplots(figsize=(5.5, 3.2), layout="constrained")
+    for name, latency in latencies.items():
+        methods = ["dht"] if name == "nano" else [m for m in accuracy.METHODS if m.startswith(name)]
+        runs = [[run for m in methods if (run := accuracy.result(case, m))] for case in suite.CASES]
+        if all(runs):
+            error = np.mean([100 - max(run["score"] for run in each) for each in runs])
+            axes.scatter(latency, error)
+            axes.annotate(name, (latency, error), (0, 6), textcoords="offset points", ha="center")
+    axes.margins(0.2)
+    axes.set(xlabel="ms an image at 224x224", ylabel="mean error over the suite, %", xlim=0, ylim=0)
+    figure.savefig(jobs.DOCS / "error-latency.png", dpi=110)
+
+
+def in_torch(device, batch):
+    x, rows = torch.randn(batch, 3, 224, 224, device=device), []
+    models = {
+        "paper": dht.create_model("paper", 6),
+        "Swin-S": timm.create_model(SWIN, num_classes=6),
+    }
+    models = {name: model.to(device) for name, model in models.items()}
+    if device == "cuda":
+        models |= {f"{name}, compiled": torch.compile(model) for name, model in models.items()}
+
+    def step(model, trains):
+        with torch.set_grad_enabled(trains), torch.autocast(device, torch.bfloat16):
+            loss = model.train(trains)(x).float().square().mean()
+        if trains:
+            loss.backward()
+        return loss.item()  # waits for the device
+
+    for task, trains in (("training", True), ("inference", False)):
+        times = in_turns({name: partial(step, m, trains) for name, m in models.items()}, 3, 1)
+        rows += [
+            [task, n, f"{1000 * batch / np.median(t):.0f}", ratio(times["Swin-S"], t)]
+            for n, t in times.items()
+        ]
+    return jobs.table(
+        [f"bf16, batch {batch}, {device}", "Network", "Images/s", "Faster than eager Swin-S"], rows
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--gpu", action="store_true")
+    if parser.parse_args().gpu:
+        jobs.publish("speed.md", "gpu", in_torch("cuda", 128))
+    else:
+        jobs.publish("speed.md", "networks", "\n\n".join([*networks(), *pixels_to_result()]))

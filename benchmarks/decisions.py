@@ -131,13 +131,18 @@ def report():
         f"{sum(r['peaks'])} of {len(r['peaks'])} on `{c}`" for c, r in runs.items() if r["peaks"]
     )
     yield (
-        f"- Black, white and noise frames all go to review under {dead} of these {len(runs) + len(novel['unknown'])} models.\n"
+        f"- Black, white and noise frames all go to review "
+        f"under {dead} of these {len(runs) + len(novel['unknown'])} models.\n"
         f"- The peak is within 16 pixels of the mask for {peaks}.\n"
-        f"- `dht audit` finds {found['neu']['copy']} exact copy in NEU and {found['xsdd']['copy']} in X-SDD. "
+        f"- `dht audit` finds {found['neu']['copy']} exact copy in NEU "
+        f"and {found['xsdd']['copy']} in X-SDD. "
         f'Of X-SDD it says: "{found["xsdd"].get("shortcut")}"\n'
-        f"- With {found['flipped']} of NEU's labels flipped at random, it lists {found['listed']} images, {found['hits']} of them flipped.\n"
-        f"- On `tile`, training estimates {grouped['balanced_accuracy']:.1%} balanced accuracy with the group column "
-        f"({grouped['parts']} parts), and {loose['balanced_accuracy']:.1%} without ({loose['parts']} parts found)."
+        f"- With {found['flipped']} of NEU's labels flipped at random, "
+        f"it lists {found['listed']} images, {found['hits']} of them flipped.\n"
+        f"- On `tile`, training estimates {grouped['balanced_accuracy']:.1%} balanced accuracy "
+        "with the group column "
+        f"({grouped['parts']} parts), "
+        f"and {loose['balanced_accuracy']:.1%} without ({loose['parts']} parts found)."
     )
 
 

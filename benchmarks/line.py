@@ -101,7 +101,8 @@ async def service(work, paths, requests):
         rate = 2000 / await load(port, images, iter(range(2000)), Counter())
         yield (
             "16 clients",
-            f"{rate:.0f} images/s, {rate / offline:.0%} of `dht predict`'s {offline:.0f} (less its start-up)",
+            f"{rate:.0f} images/s, {rate / offline:.0%} of `dht predict`'s {offline:.0f} "
+            "(less its start-up)",
         )
         answers, memory = Counter(), []
         for fifth in range(5):
@@ -118,7 +119,8 @@ async def service(work, paths, requests):
     logged = sqlite3.connect(log).execute("SELECT COUNT(*) FROM inspections").fetchone()[0] - 2200
     yield (
         f"{requests:,} requests, 5% malformed, with a reload",
-        f"answers by status: {dict(sorted(statuses.items()))}; from {len({m for _, m in answers} - {None})} models; "
+        f"answers by status: {dict(sorted(statuses.items()))}; "
+        f"from {len({m for _, m in answers} - {None})} models; "
         f"{logged:,} logged; MB after each fifth: {memory}",
     )
 

@@ -53,7 +53,7 @@ def build(name, preset, classes, canvas):
 
 
 def experiment(case, name, preset, size, epochs, seed):
-    """Every network gets the product's loop, augmentation and validation fold, and a linear head."""
+    """Each gets the product's loop, augmentation and validation fold, and a linear head."""
     options, device = Options(seed=seed), devices.pick_device("auto")
     intake = take_in(Dataset(suite.load(case), case), options)
     classes = intake.labelled.classes

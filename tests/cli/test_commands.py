@@ -139,10 +139,12 @@ def test_training_needs_no_network_no_cache_and_no_main_guard(data, tmp_path):
 import multiprocessing, sys
 multiprocessing.set_start_method("spawn")
 events = []
-sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo", "os.fork") and events.append(event))
+watched = "socket.connect", "socket.getaddrinfo", "os.fork"
+sys.addaudithook(lambda event, _: event in watched and events.append(event))
 import dht
 dht.train(sys.argv[1]).save("m.dht")
-print(dht.load("m.dht").predict([sys.argv[2]])[0].label, events, multiprocessing.active_children(), "openvino_telemetry" in sys.modules)
+label = dht.load("m.dht").predict([sys.argv[2]])[0].label
+print(label, events, multiprocessing.active_children(), "openvino_telemetry" in sys.modules)
 """
     assert (
         python(script, tmp_path, data / "train", data / "test/pit/500.png") == "pit [] [] False\n"
@@ -161,7 +163,8 @@ sys.meta_path.insert(0, NoTorch())
 from dht.cli import app
 import dht.line.service, dht.line.hot_folder
 _, model, data = sys.argv
-for words in (["predict", data], ["explain", data], ["evaluate", data, "--report", "r.html"], ["info"], ["export", "--out", "m.onnx"]):
+for words in (["predict", data], ["explain", data], ["evaluate", data, "--report", "r.html"],
+              ["info"], ["export", "--out", "m.onnx"]):
     assert not app([words[0], model, *words[1:]], standalone_mode=False)
 """
     assert "m.onnx gives the model's decisions" in python(

@@ -147,7 +147,8 @@ def test_photographs_are_samples_whatever_they_are_called(tmp_path):
 
 
 def voc(*boxes):
-    box = "<object><name>{}</name><bndbox><xmin>0</xmin><ymin>0</ymin><xmax>{}</xmax><ymax>1</ymax></bndbox></object>"
+    corners = "<xmin>0</xmin><ymin>0</ymin><xmax>{}</xmax><ymax>1</ymax>"
+    box = f"<object><name>{{}}</name><bndbox>{corners}</bndbox></object>"
     return f"<annotation>{''.join(box.format(*each) for each in boxes)}</annotation>"
 
 
@@ -217,6 +218,7 @@ def test_class_folders_win_over_boxes_drawn_in_them(tmp_path):
         (["crack", "no crack"], "no crack"),
         (["0_normal", "1_dent"], "0_normal"),
         (["no_screw", "screw"], None),
+        (["no_good", "no_defect"], "no_defect"),
         (["0", "1"], None),
         (["Cr", "In", "no_label"], None),
     ],

@@ -49,9 +49,7 @@ def main() -> None:
     except DHTError as error:
         _fail(str(error))
     except ModuleNotFoundError as error:
-        _fail(
-            f"this command needs the package '{error.name}'. Install dht-vision in full; see the README."
-        )
+        _fail(f"this command needs the package '{error.name}'. Install dht-vision in full.")
     except MemoryError:
         _fail("out of memory. Close other programs, or use smaller images.")
     except OSError as error:

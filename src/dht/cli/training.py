@@ -102,7 +102,8 @@ def train(
     _train(
         *(data, out, None if no_report else report or out.with_suffix(".report.html"), compare),
         **options.limits(max_escape, max_overkill),
-        good=good, effort=effort, time_limit=options.seconds(time_limit), test_fraction=test_fraction,
+        good=good, effort=effort, time_limit=options.seconds(time_limit),
+        test_fraction=test_fraction,
         min_defect_px=min_defect_px, roi=roi, size=size, corrections=corrections, task=task,
         weights=weights, from_scratch=from_scratch, preset=preset, attention=attention, norm=norm,
         epochs=epochs, seed=seed, device=device,
@@ -122,7 +123,7 @@ def demo(out: Annotated[Path, Option(help="The folder to work in.")] = Path("dht
     write_surfaces(images / "train", 60, seed=0)
     write_surfaces(images / "test", 25, seed=1)
     _train(images, model, out / "report.html")
-    commands = [
+    commands: list[list[object]] = [
         ["predict", model, images / "test" / "pit"],
         ["explain", model, images / "test" / "scratch", "--out", out / "heatmaps"],
         ["serve", model, "--log", out / "inspections.sqlite"],
@@ -157,10 +158,8 @@ def audit(
                 output.say(f"  and {len(finding.files) - 20} more, which --json lists")
         if suspects:
             output.say(f"Labels that may be wrong, the likeliest first: {len(suspects)}.")
-        for each in suspects:
-            output.say(
-                f"  {each['image']}  is {each['label']}, looks like {each['suggested']} ({each['confidence']:.0%})"
-            )
+        row = "  {image}  is {label}, looks like {suggested} ({confidence:.0%})"
+        output.say(*(row.format(**each) for each in suspects))
         if not result.findings and not suspects:
             output.say("Nothing found.")
     write_report(report, f"Audit of {data.name}", result.validation, result.findings, is_audit=True)

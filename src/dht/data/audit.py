@@ -29,7 +29,7 @@ class Finding:
 def quick_checks(
     pictures: Sequence[Picture], parts: np.ndarray, broken: list[str]
 ) -> list[Finding]:
-    """`parts` numbers the first of `pictures`, which are those trained on; the rest are tested on."""
+    """`parts` numbers the first of `pictures`, those trained on; the rest are tested on."""
     return [
         *(Finding("broken", message) for message in broken),
         *_copies(pictures, parts),
@@ -121,5 +121,5 @@ def _shortcuts(pictures: Sequence[Picture]) -> Iterator[Finding]:
             yield Finding(
                 "shortcut",
                 f"The {name} alone predicts the class ({score:.0%} balanced accuracy; chance is "
-                f"{chance:.0%}). A model may learn that and not the defect. Save all classes alike.",
+                f"{chance:.0%}). A model may learn that instead. Save all classes alike.",
             )

@@ -65,7 +65,7 @@ def _clusters(count: int, one: Iterable[int], other: Iterable[int]) -> np.ndarra
 
 
 def parts(pictures: Sequence[Picture]) -> np.ndarray:
-    """A number for each picture's part: from its group, exact copies and, failing a group, near ones.
+    """Numbers each picture's part: by group, exact copies and, failing a group, near ones.
 
     Parts in a fixture all look alike. So where near copies would swallow much of a class, they
     must be nearer.

@@ -59,7 +59,7 @@ def labels_from_masks(images: list[Path], masks: set[Path]) -> dict[Path, str]:
         )
         folders[image.parent].append((image, found))
     masked = [pairs for pairs in folders.values() if any(mask for _, mask in pairs)]
-    labels, mixed = {}, 0
+    labels, mixed = dict[Path, str](), 0
     for pairs in masked:
         marks = list(ordered_map(lambda pair: bool(pair[1] and is_marked(pair[1])), pairs))
         mixed += 0 < sum(marks) < 0.8 * len(marks)

@@ -58,6 +58,8 @@ def _pixels(source: Source) -> np.ndarray:
         return _from_pil(source) if isinstance(source, Image.Image) else _from_bytes(bytes(source))
     except ImageError:
         raise
+    except MemoryError as error:
+        raise ImageError("does not fit in this machine's free memory.") from error
     except Image.DecompressionBombError as error:
         raise ImageError(f"has more than the limit of {MAX_PIXELS:,} pixels.") from error
     except UnidentifiedImageError as error:
@@ -79,10 +81,10 @@ def _from_bytes(data: bytes) -> np.ndarray:
     _check_size(image.height, image.width)
     if image.format != "MPO":  # a JPEG with a preview
         _check_pages(getattr(image, "n_frames", 1))
-    if image.format in ("JPEG", "MPO") and data.endswith(bytes(16)):
-        # A file made at its full length and never filled in decodes without complaint.
-        if b"\xff\xd9" not in data.rstrip(b"\0")[-64:]:
-            raise EOFError
+    # A JPEG that was made at its full length and never filled in decodes without complaint.
+    is_padded = image.format in ("JPEG", "MPO") and data.endswith(bytes(16))
+    if is_padded and b"\xff\xd9" not in data.rstrip(b"\0")[-64:]:
+        raise EOFError
     if _is_too_deep_for_pillow(image, data):
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
         if pixels is None:
@@ -115,9 +117,9 @@ def _from_tiff(data: bytes) -> np.ndarray:
     import tifffile
 
     with tifffile.TiffFile(io.BytesIO(data)) as tiff:
-        pages = [page for page in tiff.pages[:64] if not page.keyframe.is_reduced]
+        pages = [p for p in tiff.pages[:64] if not getattr(p, "is_reduced", False)]  # no previews
         _check_pages(len(pages))
-        page = pages[0].keyframe
+        page = pages[0].aspage()
         _check_size(page.imagelength * page.imagedepth, page.imagewidth)
         _check_size(page.tilelength * page.tiledepth, page.tilewidth)
         spans = list(zip(page.dataoffsets, page.databytecounts, strict=True))

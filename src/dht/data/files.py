@@ -4,11 +4,11 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-IMAGE_SUFFIXES = frozenset(
-    [".bmp", ".dib", ".gif", ".jfif", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp"]
+IMAGE_SUFFIXES = {
+    *".bmp .dib .gif .jfif .jpe .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split(),
     # Not decoded, but listed: an image that cannot be judged gets an error, not silence.
-    + [".avif", ".dng", ".exr", ".heic", ".heif", ".jp2", ".jxl", ".raw"]
-)
+    *".avif .dng .exr .heic .heif .jp2 .jxl .raw".split(),
+}
 CLUTTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
 
 

@@ -13,12 +13,14 @@ SPLITS: dict[str, Split] = {
     **dict.fromkeys(("val", "valid", "validation", "valset"), "val"),
     **dict.fromkeys(("test", "testing", "testset"), "test"),
 }
-GOOD_NAMES = frozenset(
-    ["good", "ok", "okay", "normal", "free", "defectfree", "flawless", "faultless", "pass", "passed", "clean", "intact", "undamaged", "conforming", "nominal", "accept", "accepted", "gut", "io", "bon", "conforme", "良品", "正常", "合格", "양품", "정상"]
-)
+GOOD_NAMES = {
+    *"good ok okay normal free defectfree flawless faultless pass passed clean intact".split(),
+    *"undamaged conforming nominal accept accepted gut io bon conforme".split(),
+    *"良品 正常 合格 양품 정상".split(),
+}
 NEGATIONS = ("no", "non", "not", "without")
 KINDS = ("crack", "cracked", "scratch", "dent", "rust")
-FAULTS = (*KINDS, *["defect", "defects", "defective", "fault", "faulty", "anomaly", "damage", "flaw"])
+FAULTS = (*KINDS, "defect", "defects", "defective", "fault", "faulty", "anomaly", "damage", "flaw")
 
 
 def key(name: str) -> str:
@@ -51,7 +53,7 @@ def good_class(classes: Sequence[str], named: str | None = None) -> str | None:
             None if key(named) == "none" and not match(named, classes) else require(named, classes)
         )
     parts = [[word for word in words(name) if not word.isdigit()] for name in classes]
-    shared = set(parts[0]).intersection(*parts)  # as in MT_Free and MT_Crack
+    shared = set(parts[0]).intersection(*parts) - {*NEGATIONS}  # as in MT_Free and MT_Crack
     if all(set(part) - shared for part in parts):
         parts = [[word for word in part if word not in shared] for part in parts]
     bare = ["".join(part) for part in parts]

@@ -1,6 +1,7 @@
 """From decoded pixels to what the network sees. Training, prediction and export all follow it."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 
 import cv2
@@ -83,7 +84,7 @@ class Preprocessing(Frozen):
             if not region.fits(*pixels.shape[:2]):
                 raise ImageError(f"{name} is too small to hold the model's region of interest.")
             pixels = pixels[region.y :, region.x :][: region.height, : region.width]
-        x = pixels.astype(np.float32)
+        x: np.ndarray = pixels.astype(np.float32)
         if x.shape[2] > self.channels:
             x = cv2.transform(x, np.array([LUMA], np.float32))
         # Bilinear, then box averages: no pixel is skipped, and every ONNX engine can do the same.
@@ -108,7 +109,7 @@ class Preprocessing(Frozen):
         return rows, cols, self.channels
 
     def tiles(self) -> Iterator[tuple[tuple[slice, slice], ...]]:
-        """For each tile, in cells: where it lies, the part of it that is kept, and where that goes."""
+        """For each tile, in cells: where it lies, the part that is kept, and where that goes."""
         for down in spans(self.grid[0]):
             for across in spans(self.grid[1]):
                 yield tuple(zip(down, across, strict=True))
@@ -123,7 +124,7 @@ def spans(cells: int) -> list[tuple[slice, slice, slice]]:
     count = max(1, -(-(cells - OVERLAP) // (MAX_TILE - OVERLAP)))
     length = -(-(cells + OVERLAP * (count - 1)) // count)
     starts = [index * (cells - length) // max(1, count - 1) for index in range(count)]
-    seams = [0, *((a + length + b) // 2 for a, b in zip(starts, starts[1:], strict=False)), cells]
+    seams = [0, *((a + length + b) // 2 for a, b in pairwise(starts)), cells]
     return [
         (slice(start, start + length), slice(begin - start, end - start), slice(begin, end))
         for start, begin, end in zip(starts, seams, seams[1:], strict=False)

@@ -13,7 +13,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 MAX_BYTES = 200_000_000
 TITLE_ROWS = 30  # how far down the header may be
 COLUMNS = {  # the first name is the documented one, and wins over the others
-    "image": ["image", "images", "filename", "file", "path", "filepath", "imagepath", "imagefile", "imagename", "img"],
+    "image": "image images img file filename path filepath imagepath imagefile imagename".split(),
     "label": ["label", "labels", "class", "classname", "category", "defecttype"],
     "split": ["split", "subset"],
     "group": ["group", "part", "partid", "groupid"],

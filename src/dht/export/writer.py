@@ -24,7 +24,7 @@ CALIBRATION_TILES = 100
 
 
 def _some(model: Model, paths: Sequence[str]) -> list[str]:
-    """Evenly through the named images or, with none named, the training data if it is still there."""
+    """Evenly through the named images, or else the training data if it is still there."""
     found = list(find_images(paths))
     if not paths and (source := model.manifest.settings["data"]["source"]):
         with suppress(DHTError, OSError):

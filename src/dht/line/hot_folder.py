@@ -53,13 +53,14 @@ class HotFolder:
         self.wait, self.tags, self.sort = wait, tags, sort
         self.done: dict[str, Stamp] = {}
         self.waiting: dict[str, Waiting] = {}
-        self.has_looked, self.trouble = False, ""
+        self.has_looked, self.trouble, self.pause = False, "", 0.0
 
     def run(self, stop: threading.Event) -> None:
-        while not stop.wait(POLL):
+        while not stop.wait(self.pause):
             self.step()
 
     def step(self) -> None:
+        started = time.monotonic()
         self._look()
         now, model = time.monotonic(), self.slot.model
         ready = [
@@ -67,6 +68,8 @@ class HotFolder:
             for path, file in self.waiting.items()
             if now - file.since >= (self.wait if file.is_incomplete else min(SETTLE, self.wait))
         ][:AT_ONCE]
+        # Listing a large or distant folder should not take up a whole core.
+        self.pause = 0 if len(ready) == AT_ONCE else max(POLL, 2 * (now - started))
         for path, reading in zip(
             ready, ordered_map(lambda p: self._read(p, model), ready), strict=True
         ):

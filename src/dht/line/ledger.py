@@ -28,7 +28,7 @@ class Stamp:
 
 
 def _key(path: str | Path) -> bytes:
-    return os.fsencode(Path(path).resolve())
+    return os.fsencode(Path(path).parent.resolve() / Path(path).name)
 
 
 class Ledger:

@@ -130,7 +130,7 @@ class Log:
         row = (_time(), *names, model.hash, result.decision, result.label, is_unfamiliar)
         with self.transaction() as db:
             number = db.execute(
-                "INSERT INTO inspections VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, NULL)",
+                f"INSERT INTO inspections VALUES (NULL, {'?, ' * 11}NULL, NULL)",
                 (*row, json.dumps(result.to_dict()), queued),
             ).lastrowid
             if result.heatmap is not None and (
@@ -156,7 +156,8 @@ class Log:
         self.untrimmed = 0
         self.db.execute(
             "DELETE FROM images WHERE id IN (SELECT id FROM (SELECT id, SUM(size) OVER "
-            "(ORDER BY id DESC) AS newer FROM images INDEXED BY droppable WHERE NOT kept) WHERE newer > ?)",
+            "(ORDER BY id DESC) AS newer FROM images INDEXED BY droppable WHERE NOT kept) "
+            "WHERE newer > ?)",
             (self.keep_bytes,),
         )
 

@@ -21,7 +21,7 @@ def interval(rate: float, parts: int) -> list[float]:
 
 
 def mean_interval(rates: Sequence[float], parts: Sequence[int]) -> list[float]:
-    """For the mean of several rates: that of one rate with the same variance (Korn and Graubard)."""
+    """For the mean of several rates: that of one rate with the same variance."""
     rate, count = np.array(rates), np.array(parts)
     mean, as_if_even = float(rate.mean()), len(rate) ** 2 / (1 / count).sum()
     variance = (rate * (1 - rate) / count).sum() / len(rate) ** 2

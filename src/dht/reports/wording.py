@@ -21,7 +21,10 @@ def escapes(figures: dict[str, Any], limit: float) -> str:
     count, parts, bound = figures["count"], figures["parts"], figures["bound"]
     if not parts:
         return "No defective part was scored, so nothing is known about escapes."
-    said = f"{count} of {parts:,} defective parts escaped. With 95% confidence the true rate is at most {bound:.1%}"
+    said = (
+        f"{count} of {parts:,} defective parts escaped. "
+        f"With 95% confidence the true rate is at most {bound:.1%}"
+    )
     if bound <= limit:
         return f"{said}, within the limit of {100 * limit:g}%."
     needed = f"that takes at least {parts_to_show(limit):,} defective parts, with no escape"
@@ -44,7 +47,7 @@ def promise(manifest: Manifest) -> list[str]:
     if figures is None:
         sure = thresholds.limits.min_confidence
         return [
-            f"No class is good: a label of confidence {sure:.0%} or more is rejected, the rest reviewed."
+            f"No class is good: a label at least {sure:.0%} sure is rejected, the rest reviewed."
         ]
     if thresholds.pass_below is None:
         return ["No defective part could be held out, so nothing passes. Add defective parts."]
@@ -79,7 +82,7 @@ def verdict(figures: dict[str, Any], manifest: Manifest) -> list[str]:
     lines = []
     if figures["trained_on"]:
         lines.append(
-            f"{figures['trained_on']:,} of these images were trained on, so the figures are too kind."
+            f"{figures['trained_on']:,} of these images were trained on, which flatters the model."
         )
     if figures["images"]:
         lines.append(
@@ -124,15 +127,16 @@ def facts_of(model: Model) -> dict[str, Any]:
         "classes": ", ".join(model.classes),
         "good class": model.good or "none",
         "input": f"{canvas.width}x{canvas.height}x{canvas.channels}",
-        "images": f"{DEPTH_WORDS[canvas.depth]}, with {canvas.low:g} to {canvas.high:g} as the range",
+        "images": f"{DEPTH_WORDS[canvas.depth]}, ranging from {canvas.low:g} to {canvas.high:g}",
         "region": f"{region.width}x{region.height} at {region.x},{region.y}"
         if region
         else "the whole image",
         **manifest.network.model_dump(),
         "parameters": manifest.settings["parameters"],
         "macs": manifest.settings["macs"],
-        "trained on": f"{data['images']:,} images of {data['parts']:,} parts, from {data['layout']}",
+        "trained on": "{images:,} images of {parts:,} parts, from {layout}".format(**data),
         "split": f"{data['split']}; {data['validation']}",
-        "created": f"{manifest.created}, by dht-vision {manifest.version}, format {manifest.format}",
+        "created": f"{manifest.created}, by dht-vision {manifest.version}",
+        "format": manifest.format,
         "hash": model.hash,
     }

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -53,7 +54,7 @@ def _has_cuda() -> bool:
     """Only the onnxruntime-gpu package has this library, and looking costs no import."""
     spec = importlib.util.find_spec("onnxruntime")
     folders = spec.submodule_search_locations or [] if spec else []
-    return any("cuda" in name for folder in folders for name in os.listdir(f"{folder}/capi"))  # noqa: PTH208
+    return any(any(Path(folder).glob("capi/*providers_cuda*")) for folder in folders)
 
 
 def resolve(name: Name = "auto", device: Device = "cpu") -> tuple[Name, Device]:

@@ -19,7 +19,7 @@ class Limits(Frozen):
     max_escape_of: dict[str, Rate] = Field(default_factory=dict)  # exceptions, by class
     max_overkill: Rate = 0.01
     min_confidence: Rate = 0.75  # where there is no good class
-    max_novelty: float = Field(1.0, gt=0)
+    max_novelty: float = Field(default=1.0, gt=0)
 
 
 class Thresholds(Frozen):

@@ -49,7 +49,7 @@ def revised(limits: Limits, classes: Sequence[str], good: str | None, **changes:
     if good in named:
         raise DHTError(f"'{good}' is the good class, so it has no escapes. Name a defect class.")
     try:
-        return Limits(**values | {"max_escape_of": limits.max_escape_of | named})
+        return Limits.model_validate(values | {"max_escape_of": limits.max_escape_of | named})
     except ValidationError as error:
         first = error.errors()[0]
         raise DHTError(f"{first['loc'][0]} is {first['input']}: {first['msg']}.") from error

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property
 from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -48,8 +49,6 @@ class Features:
         self.describer, self.dim, self.identity = describer, dim, identity
         self.preprocessing, self.device = preprocessing, device
         self.cells = preprocessing.grid[0] * preprocessing.grid[1]
-        key = f"{__version__} {identity} {preprocessing.model_dump_json()}"
-        self.folder = storage.cache_folder() / "features" / hashlib.sha256(key.encode()).hexdigest()
 
     @classmethod
     def of(cls, backbone: DHT, preprocessing: Preprocessing, device: torch.device) -> "Features":
@@ -73,9 +72,17 @@ class Features:
         return _graphs[key]
 
     @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.graph).hexdigest()
+
+    @cached_property
+    def folder(self) -> Path:
+        key = f"{__version__} {self.digest} {self.preprocessing.model_dump_json()}"
+        return storage.cache_folder() / "features" / hashlib.sha256(key.encode()).hexdigest()
+
+    @cached_property
     def engine(self) -> engines.Engine:
-        digest = hashlib.sha256(self.graph).hexdigest()
-        return engines.compile_graph(self.graph, "throughput", digest=digest)
+        return engines.compile_graph(self.graph, "throughput", digest=self.digest)
 
     def describe(self, canvases: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """Each canvas's (rows, columns, features)."""

@@ -70,9 +70,8 @@ class Canvases:
         self.native = float(np.sqrt(np.quantile(shapes.prod(1), 0.8, method="higher")))
         low, high = intensity_range(pictures)
         channels = max(picture.channels for picture in pictures)
-        self.fixed: dict[str, Any] = dict(
-            depth=common, channels=channels, low=low, high=high, region=region
-        )
+        self.fixed: dict[str, Any] = {"depth": common, "channels": channels, "region": region}
+        self.fixed |= {"low": low, "high": high}
 
     def of_shape(self, height: float, width: float) -> Preprocessing:
         shape = [max(1, math.ceil(side / CELL - 0.2)) * CELL for side in (height, width)]

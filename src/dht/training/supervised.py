@@ -82,7 +82,7 @@ class Batches:
 def descend(
     fit: Fit,
     network: nn.Module,
-    rates: list[tuple[nn.Module, float]],
+    rates: Sequence[tuple[nn.Module, float]],
     options: Options,
     *,
     title: str,
@@ -128,7 +128,7 @@ def descend(
 
 
 def _refit(fit: Fit, backbone: DHT) -> Fit:
-    """A new head for a trained backbone. Only the first fold is still unseen, so only it validates."""
+    """A new head for a trained backbone. Only the first fold is unseen, so only it validates."""
     backbone.cpu().half().float().reset_classifier(0)  # rounded as the model file will hold it
     features = Features.of(backbone, fit.features.preprocessing, fit.features.device)
     return fit_head(features, fit.labelled.first_fold())
@@ -151,17 +151,9 @@ def from_scratch(fit: Fit, options: Options, seconds: float | None) -> tuple[Fit
     with torch.random.fork_rng([]):
         torch.manual_seed(options.seed)
         backbone = DHT(arch, len(fit.labelled.classes))
-    record = descend(
-        *(
-            fit,
-            nn.Sequential(Normalize(), backbone),
-            [(backbone, scratch_rate(arch.width))],
-            options,
-        ),
-        title="Training",
-        epochs=options.epochs or SCRATCH_EPOCHS,
-        seconds=seconds,
-    )
+    network = nn.Sequential(Normalize(), backbone)
+    rates, epochs = [(network, scratch_rate(arch.width))], options.epochs or SCRATCH_EPOCHS
+    record = descend(fit, network, rates, options, title="Training", epochs=epochs, seconds=seconds)
     return _refit(fit, backbone), record
 
 
@@ -194,7 +186,8 @@ def fine_tune(fit: Fit, options: Options, seconds: float | None) -> tuple[Fit, d
     gains = (validation.losses(frozen) - validation.losses(tuned.logits)) * validation.shares
     by_part = np.bincount(held.parts, (gains - gains.sum() * validation.shares).numpy())
     noise = float(np.sqrt((by_part**2).sum()))
-    kept = float(gains.sum()) > noise and tuned.error <= validation.error(frozen)
-    why = f"balanced accuracy on the same fold went from {1 - validation.error(frozen):.1%} to {1 - tuned.error:.1%}"
+    before = validation.error(frozen)
+    kept = float(gains.sum()) > noise and tuned.error <= before
+    why = f"balanced accuracy on the same fold went from {1 - before:.1%} to {1 - tuned.error:.1%}"
     record |= {"kept": kept, "why": why, "loss_gain": float(gains.sum()), "noise": noise}
     return (tuned if kept else fit), record

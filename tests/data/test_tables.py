@@ -41,8 +41,10 @@ def read(tmp_path):
         "Line 3, week 12\n\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN + CLEAN,
+        CLEAN.replace("7", "7.0").replace("8", "8.00E+00"),
+        CLEAN + "img/2.png,ＫＲＡＴＺＥＲ ä.,test,8",
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_a_table_as_spreadsheets_save_it(read, text):
     assert read(text) == EXPECTED

@@ -1,6 +1,7 @@
 """Commands that use a trained model."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -31,8 +32,6 @@ def _print_all(results: Iterable["Prediction"], write: Callable[["Prediction"], 
 
 
 def _results(model: "dht.Model", paths: list[str], heatmaps: Path | None) -> Iterable["Prediction"]:
-    import sys
-
     from dht.data.files import find_images
     from dht.runtime.overlays import with_overlays
 
@@ -139,21 +138,22 @@ def info(
     as_json: options.AsJson = False,
 ) -> None:
     """Describe a model or a preset: classes, input, stages, parameters, MACs."""
-    facts: dict[str, Any]
+    from dht.reports.wording import cost_in_words, facts_of, promise
+
     if name in PRESETS and not Path(name).is_file():
         from dht.network.cost import cost
 
         parameters, macs = cost(dht.create_model(name, pretrained=False), 224, 224)
-        facts = {"preset": name, "input": "224x224x3", "parameters": parameters, "macs": macs}
-        details, lines = {}, []
+        facts, lines = {"preset": name, "input": "224x224x3"} | cost_in_words(parameters, macs), []
+        details: dict[str, Any] = {"parameters": parameters, "macs": macs}
     elif not Path(name).exists():
         raise DHTError(f"{name} is neither a file nor a preset ({', '.join(PRESETS)}).")
     else:
-        from dht.reports.wording import facts_of, promise
-
         loaded = dht.load(name)
         facts, lines = facts_of(loaded), promise(loaded.manifest)
         details = loaded.manifest.model_dump(exclude={"parts", "trained_on"})
+        details |= {key: details["settings"][key] for key in ("parameters", "macs")}
+        details["hash"] = loaded.hash
     arch = PRESETS[facts["preset"]]
     stages = [
         {"stage": index + 1, "stride": 4 << index, "blocks": blocks}
@@ -161,11 +161,11 @@ def info(
         for index, (blocks, channels) in enumerate(zip(arch.depths, arch.channels, strict=True))
     ]
     if as_json:
-        print(json.dumps(facts | details | {"stages": stages}))
+        print(
+            json.dumps(
+                {key: facts[key] for key in ("preset", "input")} | details | {"stages": stages}
+            )
+        )
         return
-    facts |= {
-        "parameters": f"{facts['parameters'] / 1e6:.1f}M",
-        "macs": f"{facts['macs'] / 1e9:.2f} GMAC an image",
-    }
     output.say(*(f"{key:<12}{value}" for key, value in facts.items()), *lines, "")
     output.table([list(stages[0]), *(list(stage.values()) for stage in stages)])

@@ -24,8 +24,9 @@ FAULTS = (*KINDS, "defect", "defects", "defective", "fault", "faulty", "anomaly"
 
 
 def key(name: str) -> str:
-    """Two names with the same key are one class: `Scratch` and `scratch `."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    """Two names with the same key are one: `Scratch` and `scratch.`, or `12` and `12.0`."""
+    tidy = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return re.sub(r"(?<=\d)\.0+$|\.$", "", tidy)
 
 
 def words(name: str) -> list[str]:

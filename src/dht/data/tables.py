@@ -2,7 +2,9 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from dht.data.names import key, split_named, words
@@ -129,10 +131,14 @@ def _sample(folder: Path, cells: dict[str, str], place: str) -> Sample:
         )
     if key(cells["label"]) in NO_VALUE or "\n" in cells["label"]:
         raise DHTError(
-            f"{place}: {cells['image']} has no usable label. Fill it in, or remove the row."
+            f"{place}: {cells['image']} has no usable label ({cells['label'][:50]!r}). "
+            "Fill it in, or remove the row."
         )
     split = split_named(cells.get("split", ""))
     if cells.get("split") and split is None:
         raise DHTError(f"{place}: the split {cells['split'][:50]!r} is not train, val or test.")
     group = key(cells.get("group", ""))
+    if re.fullmatch(r"[\d.]+e\+\d\d", group):  # a number as a narrow column shows it
+        with suppress(ValueError):
+            group = f"{float(group):.0f}"
     return Sample(image, cells["label"], split, None if group in NO_VALUE else group)

@@ -48,9 +48,9 @@ class DHT(nn.Module):
         below, right = (-int(side) % CELL for side in images.shape[2:])
         if below or right:
             images = F.pad(images, (0, right, 0, below), mode="replicate")
-        weight, bias = self.stem[0].parameters()
-        if images.shape[1] == 1:  # grey: the same as three equal channels, at a third of the cost
-            weight = weight.sum(1, keepdim=True)
+        full, bias = self.stem[0].parameters()
+        # One grey channel gives what three equal ones would, at a third of the cost.
+        weight = full.sum(1, keepdim=True) if images.shape[1] == 1 else full
         x = self.stem[2](self.stem[1](F.conv2d(images, weight, bias, 2, 1))).permute(0, 2, 3, 1)
         return self.stem_norm(flat(x)).reshape(-1, *sides(x))
 

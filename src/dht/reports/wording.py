@@ -7,6 +7,8 @@ from dht.runtime.manifest import Manifest
 from dht.runtime.model import Model
 from dht.runtime.thresholds import outlook, parts_to_show
 
+FEW_PASS = 0.5
+
 
 def percent(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.1%}"
@@ -38,6 +40,11 @@ def line_effect(figures: dict[str, Any], manifest: Manifest) -> list[str]:
             f"{percent(figures['good_passed'])} of good parts passed, and {overkill['count']} of "
             f"{overkill['parts']:,} were rejected (overkill). The rest go to review."
         )
+        if figures["good_passed"] < FEW_PASS:
+            lines.append(
+                "Few pass because some defects score like good parts, or too few are known. Check "
+                "their labels with `dht audit`, add defects, or allow more with `dht thresholds`."
+            )
     return lines
 
 
@@ -69,6 +76,8 @@ def headline(figures: dict[str, Any], manifest: Manifest) -> tuple[str, str]:
         )
     escaped, limit = figures["escapes"], manifest.thresholds[-1].limits.max_escape
     passed = f"{percent(figures['good_passed'])} of good parts pass"
+    if figures["good_passed"] is not None and figures["good_passed"] < FEW_PASS:
+        return "bad", f"To keep escapes down, only {passed}."
     if escaped["bound"] <= limit:
         return "good", f"Escapes are within the limit, and {passed}."
     if escaped["rate"] > limit:
@@ -120,6 +129,10 @@ def class_rows(figures: dict[str, Any]) -> list[list[str]]:
     ]
 
 
+def cost_in_words(parameters: int, macs: int) -> dict[str, str]:
+    return {"parameters": f"{parameters / 1e6:.1f}M", "MACs": f"{macs / 1e9:.2f}G an image"}
+
+
 def facts_of(model: Model) -> dict[str, Any]:
     manifest, canvas = model.manifest, model.manifest.preprocessing
     data, region = manifest.settings["data"], canvas.region
@@ -132,8 +145,7 @@ def facts_of(model: Model) -> dict[str, Any]:
         if region
         else "the whole image",
         **manifest.network.model_dump(),
-        "parameters": manifest.settings["parameters"],
-        "macs": manifest.settings["macs"],
+        **cost_in_words(manifest.settings["parameters"], manifest.settings["macs"]),
         "trained on": "{images:,} images of {parts:,} parts, from {layout}".format(**data),
         "split": f"{data['split']}; {data['validation']}",
         "created": f"{manifest.created}, by dht-vision {manifest.version}",

@@ -22,6 +22,7 @@ class Validation:
     def __init__(self, labelled: Labelled) -> None:
         held = labelled.take(labelled.validated)
         self.labels, self.shares, parts = held.labels, held.shares, held.parts_per_class
+        self.parts = torch.from_numpy(held.parts).long()
         self.doubt = 1 / (parts[self.labels, None] + 2)
         right = F.one_hot(self.labels, len(parts))
         self.targets = right * (1 - self.doubt) + (1 - right) * self.doubt / (len(parts) - 1)
@@ -46,6 +47,12 @@ class Validation:
 
     def error(self, logits: Tensor) -> float:
         return float((logits.argmax(1) != self.labels).float() @ self.shares)
+
+    def advantage(self, logits: Tensor, rival: Tensor) -> tuple[float, float]:
+        """By how much the loss of `logits` is the lower, and the standard error of that, by part."""
+        gains = (self.losses(rival) - self.losses(logits)) * self.shares
+        by_part = self.parts.bincount(gains - gains.sum() * self.shares)
+        return float(gains.sum()), float(by_part.norm())
 
     def blend(self, branches: Tensor) -> Tensor:
         """A weight for each of (branches, images, classes).

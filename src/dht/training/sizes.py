@@ -12,12 +12,14 @@ from dht.data.preprocess import DEPTH_WORDS, Preprocessing, Region, Sizes
 from dht.data.survey import Picture
 from dht.errors import DHTError
 from dht.presets import CELL
+from dht.training.calibration import Validation
 from dht.training.fit import Fit
 from dht.training.labelled import Labelled
 
 BASE = 224  # the side of the square that the weights were trained on
 LEAST_DEFECT = 3  # canvas pixels across the smallest defect
 SEARCH_IMAGES = 2000
+NEGLIGIBLE = 0.005  # in log loss
 PLENTY = 100  # parts in every class, from which a clean validation is trusted
 ENLARGED_PIXELS = {"fast": 400e6, "balanced": 800e6, "best": 2000e6}  # in all the images
 MAX_ENLARGED = 672  # the side beyond which no image is enlarged
@@ -103,6 +105,13 @@ def _is_clean(fit: Fit) -> bool:
     return fit.error <= 0.005 and fit.loss <= 0.02
 
 
+def _is_preferred(larger: Fit, smaller: Fit, *, is_enlarged: bool) -> bool:
+    """The images' own size has the benefit of the doubt: a smaller one may lose a defect that
+    validation did not hold, and a larger one costs time."""
+    advantage, noise = Validation(larger.labelled).advantage(larger.logits, smaller.logits)
+    return advantage > noise + NEGLIGIBLE if is_enlarged else advantage > -2 * noise - NEGLIGIBLE
+
+
 def choose_size(
     fit_at: Callable[[Preprocessing, Labelled], Fit],
     canvases: Canvases,
@@ -134,10 +143,7 @@ def choose_size(
             progress.note(
                 f"At {shape.width}x{shape.height}: {1 - fit.error:.1%} balanced accuracy."
             )
-        is_enlarged = best is not None and side > canvases.native
-        if best is None or fit.loss < (
-            0.9 * best.loss - 0.005 if is_enlarged else best.loss + 0.005
-        ):
+        if best is None or _is_preferred(fit, best, is_enlarged=side > canvases.native):
             best = fit
         is_trusted = (
             has_plenty or side >= canvases.native or (len(fits) > 1 and _is_clean(fits[-2]))

@@ -179,15 +179,13 @@ def fine_tune(fit: Fit, options: Options, seconds: float | None) -> tuple[Fit, d
     tuned = _refit(fit, backbone)
 
     # Both are scored on the same images, each with the gain and bias that suit it there.
-    validation, held = Validation(tuned.labelled), tuned.labelled.take(tuned.labelled.validated)
+    validation = Validation(tuned.labelled)
     frozen = fit.logits[fit.labelled.held[fit.labelled.validated, 0]]
     gain, bias = validation.rescale(frozen)
     frozen = frozen * gain + bias
-    gains = (validation.losses(frozen) - validation.losses(tuned.logits)) * validation.shares
-    by_part = np.bincount(held.parts, (gains - gains.sum() * validation.shares).numpy())
-    noise = float(np.sqrt((by_part**2).sum()))
+    advantage, noise = validation.advantage(tuned.logits, frozen)
     before = validation.error(frozen)
-    kept = float(gains.sum()) > noise and tuned.error <= before
+    kept = advantage > noise and tuned.error <= before
     why = f"balanced accuracy on the same fold went from {1 - before:.1%} to {1 - tuned.error:.1%}"
-    record |= {"kept": kept, "why": why, "loss_gain": float(gains.sum()), "noise": noise}
+    record |= {"kept": kept, "why": why, "loss_gain": advantage, "noise": noise}
     return (tuned if kept else fit), record

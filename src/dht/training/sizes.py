@@ -109,7 +109,9 @@ def _is_preferred(larger: Fit, smaller: Fit, *, is_enlarged: bool) -> bool:
     """The images' own size has the benefit of the doubt: a smaller one may lose a defect that
     validation did not hold, and a larger one costs time."""
     advantage, noise = Validation(larger.labelled).advantage(larger.logits, smaller.logits)
-    return advantage > noise + NEGLIGIBLE if is_enlarged else advantage > -2 * noise - NEGLIGIBLE
+    if is_enlarged:
+        return advantage > NEGLIGIBLE and larger.error <= smaller.error
+    return advantage > -2 * noise - NEGLIGIBLE
 
 
 def choose_size(

@@ -32,6 +32,7 @@ BATCH = 32
 PIXELS_AT_ONCE = {"cpu": 16 * 224 * 224, "cuda": 128 * 224 * 224}
 MAX_PIXELS = 1536 * 1536  # of a canvas whose activations are still held for the gradient
 TUNING_EPOCHS = {"balanced": 4, "best": 15}
+CPU_PIXELS = {"balanced": 250e6, "best": 1000e6}  # a CPU makes fewer epochs where they exceed this
 TUNING_RATE, LAYER_DECAY = 3e-4, 0.6
 SCRATCH_EPOCHS = 40
 
@@ -167,12 +168,16 @@ def fine_tune(fit: Fit, options: Options, seconds: float | None) -> tuple[Fit, d
     if why or (seconds is not None and seconds <= 0):
         return fit, {"kept": False, "why": why or "the time limit was reached"}
     backbone, scorer = deepcopy(fit.features.backbone), deepcopy(fit.scorers[0])
+    epochs, preprocessing = TUNING_EPOCHS[options.effort], fit.features.preprocessing
+    if fit.features.device.type == "cpu":
+        pixels = len(fit.labelled.pictures) * preprocessing.height * preprocessing.width
+        epochs = min(epochs, math.ceil(CPU_PIXELS[options.effort] / pixels))
     last_first = list(backbone.stages)[:0:-1]  # the first stage stays as it is
     rates = [(stage, TUNING_RATE * LAYER_DECAY**depth) for depth, stage in enumerate(last_first)]
     record = descend(
         *(fit, Scored(backbone, scorer), [*rates, (scorer, TUNING_RATE)], options),
         title="Fine-tuning",
-        epochs=options.epochs or TUNING_EPOCHS[options.effort],
+        epochs=options.epochs or epochs,
         seconds=seconds,
         patience=4,
     )

@@ -3,8 +3,11 @@
 Nothing here computes the batch size, so that a traced graph takes any batch.
 """
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+NARROW = 10  # groups across, up to which one matrix product is quicker than two reductions
 
 
 def sides(x: Tensor) -> tuple[int, int, int]:
@@ -25,8 +28,14 @@ def pool(x: Tensor, stride_y: int, stride_x: int) -> Tensor:
     if height % stride_y or width % stride_x:
         pooled = F.avg_pool2d(x.permute(0, 3, 1, 2), (stride_y, stride_x), ceil_mode=True)
         return pooled.permute(0, 2, 3, 1)
-    x = x.reshape(-1, stride_y, width * dim).mean(1).reshape(-1, stride_x, dim).mean(1)
-    return x.reshape(-1, height // stride_y, width // stride_x, dim)
+    cols = width // stride_x
+    if cols <= NARROW:
+        shares = torch.eye(cols, dtype=x.dtype, device=x.device) / (stride_y * stride_x)
+        shares = shares[:, None, :, None].expand(-1, stride_y, -1, stride_x).reshape(cols, -1)
+        x = shares @ x.reshape(-1, stride_y * width, dim)
+    else:
+        x = x.reshape(-1, stride_y, width * dim).mean(1).reshape(-1, stride_x, dim).mean(1)
+    return x.reshape(-1, height // stride_y, cols, dim)
 
 
 def to_windows(x: Tensor, tall: int, wide: int) -> Tensor:

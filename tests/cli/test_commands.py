@@ -2,12 +2,14 @@ import csv
 import io
 import json
 import os
+import resource
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import pytest
-from helpers import encoded, picture, save, write_set
+from helpers import encoded, picture, run, save, write_set
 from PIL import Image
 
 import dht
@@ -170,3 +172,21 @@ for words in (["predict", data], ["explain", data], ["evaluate", data, "--report
     assert "m.onnx gives the model's decisions" in python(
         script, tmp_path, model_path, data / "test"
     )
+
+
+def test_input_past_a_limit_is_refused_within_a_cap_on_memory_and_time(model_path, tmp_path):
+    Image.new("1", (40_000, 40_000)).save(tmp_path / "wide.png")  # 1.6 GB as pixels
+    with (tmp_path / "long.png").open("wb") as file:
+        file.truncate(10**10)
+    with zipfile.ZipFile(tmp_path / "m.dht", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("manifest.json", '{"format": 1}')
+        with archive.open("backbone.onnx", "w") as member:
+            member.writelines([bytes(10**8)] * 11)
+
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (10**9, 10**9))
+        resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+
+    capped = {"cwd": tmp_path, "preexec_fn": cap, "env": os.environ | {"OMP_NUM_THREADS": "1"}}
+    assert run("predict", model_path, "wide.png", "long.png", **capped).stdout.count("limit") == 2
+    assert "past the limit" in run("predict", "m.dht", "wide.png", **capped).stderr

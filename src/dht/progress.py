@@ -1,7 +1,7 @@
 """Progress bars and notes, on stderr. Silent unless switched on, as the command line does."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -24,6 +24,12 @@ def shown(show: bool = True) -> Iterator[None]:
 def note(text: str) -> None:
     if console := _console.get():
         console.print(text)
+
+
+def busy(title: str) -> AbstractContextManager[object]:
+    """A spinner, for work that has no steps to count."""
+    console = _console.get()
+    return console.status(title) if console and console.is_terminal else nullcontext()
 
 
 def track(items: Iterable[T], total: int, title: str) -> Iterator[T]:

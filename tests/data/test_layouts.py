@@ -232,3 +232,17 @@ def test_a_doubt_about_the_good_class_is_the_users_to_settle():
         good_class(["good", "ok", "pit"])
     assert good_class(["good", "ok", "pit"], "OK") == "ok"
     assert good_class(["good", "pit"], "none") is None
+
+
+def test_a_defect_that_nobody_masked_or_boxed_is_not_good(tmp_path):
+    lay(tmp_path, "pit/1.jpg", "pit/2.jpg", "pit/3.jpg", "good/4.jpg")
+    save(tmp_path / "pit/1_mask.png", MARK)
+    write(tmp_path / "classes.txt", "flaw")
+    write(tmp_path / "pit/1.txt", "0 .5 .5 .1 .1")
+    assert [row[1] for row in read(tmp_path)] == ["pit", "pit", "pit", "good"]
+
+
+def test_folders_that_a_table_beside_them_contradicts_are_ambiguous(tmp_path):
+    write(lay(tmp_path, "lot1/1.png", "lot2/2.png") / "labels.csv", "image,label\nlot1/1.png,pit")
+    with pytest.raises(DHTError, match="Name the table as DATA"):
+        find_samples(tmp_path)

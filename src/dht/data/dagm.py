@@ -45,7 +45,10 @@ def labels_from_def_folders(images: list[Path]) -> dict[Path, str]:
 
 
 def labels_from_masks(images: list[Path], masks: set[Path]) -> dict[Path, str]:
-    """Defective where a mask has a mark. Applies only if folders mix marked and unmarked."""
+    """Defective where a mask has a mark.
+
+    It applies only to folders that mix marked and blank masks. A missing mask is no label.
+    """
     by_place = {}
     for mask in masks:
         if stem_of_image(mask) != mask.stem or is_mask_folder(mask.parent.name):
@@ -58,7 +61,7 @@ def labels_from_masks(images: list[Path], masks: set[Path]) -> dict[Path, str]:
             (beside or image, image.stem)
         )
         folders[image.parent].append((image, found))
-    masked = [pairs for pairs in folders.values() if any(mask for _, mask in pairs)]
+    masked = [pairs for pairs in folders.values() if all(mask for _, mask in pairs)]
     labels, mixed = dict[Path, str](), 0
     for pairs in masked:
         marks = list(ordered_map(lambda pair: bool(pair[1] and is_marked(pair[1])), pairs))

@@ -10,7 +10,7 @@ from typing import Literal
 from dht.data import boxes, dagm
 from dht.data.files import is_clutter, is_image, walk
 from dht.data.masks import find_masks
-from dht.data.names import key, split_named
+from dht.data.names import GOOD_NAMES, key, split_named
 from dht.data.samples import Dataset, Sample, Split
 from dht.data.tables import TABLE_SUFFIXES, read_table
 from dht.errors import DHTError
@@ -97,6 +97,8 @@ def _recognise(root: Path, files: list[Path], images: list[Path], masks: set[Pat
     ]
     if not by_folder and len(tables) == 1:
         return read_table(tables[0])
+    for table in tables:
+        _check_agreement(table, in_folders)
     if not in_folders.samples:
         raise DHTError(
             f"the images in {root} have no labels. Put them in one folder for each class, "
@@ -106,8 +108,23 @@ def _recognise(root: Path, files: list[Path], images: list[Path], masks: set[Pat
 
 
 def _folders_name_classes(in_folders: Dataset, found: dict[Path, boxes.Boxes]) -> bool:
+    folders = {key(sample.label) for sample in in_folders.samples}
     boxed = {key(name) for each in found.values() for name, _ in each}
-    return boxed <= {key(sample.label) for sample in in_folders.samples}
+    return boxed <= folders or bool(folders & GOOD_NAMES)
+
+
+def _check_agreement(table: Path, in_folders: Dataset) -> None:
+    """Folders beside a labels table may be lots or days, and not classes."""
+    try:
+        listed = {sample.path: sample.label for sample in read_table(table).samples}
+    except DHTError:  # some other table
+        return
+    for sample in in_folders.samples:
+        if key(listed.get(sample.path, sample.label)) != key(sample.label):
+            raise DHTError(
+                f"{table} labels {sample.path} '{listed[sample.path]}', unlike its folder. "
+                "Name the table as DATA to use it, or move it away to use the folders."
+            )
 
 
 def _split_of(root: Path, image: Path) -> Split | None:

@@ -6,7 +6,7 @@ import numpy as np
 from dht.data.preprocess import Region
 
 MAX_OVERLAY = 2048  # pixels a side
-HEAT_COLOUR = np.array([255, 40, 0], np.float32)
+HEAT_COLOUR, WHITE = np.array([255, 40, 0]), np.full(3, 255)
 
 
 def peak_of(heatmap: np.ndarray, area: Region) -> dict[str, int]:
@@ -34,8 +34,8 @@ def viewable(pixels: np.ndarray, longest: int = MAX_OVERLAY) -> np.ndarray:
     if pixels.dtype != np.uint8:
         low, high = float(pixels.min()), float(pixels.max())
         pixels = ((pixels - low) * (255 / (high - low or 1))).astype(np.uint8)
-    pixels = pixels.reshape(*pixels.shape[:2], -1)
-    return pixels.repeat(3 // pixels.shape[2], 2)
+    is_grey = pixels.size == pixels.shape[0] * pixels.shape[1]
+    return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if is_grey else pixels.copy()
 
 
 def overlay(
@@ -51,8 +51,13 @@ def overlay(
             : int(region.height * scale) + 1, : int(region.width * scale) + 1
         ]
     height, width = shown.shape[:2]
-    heat = 0.45 * cv2.resize(np.sqrt(heatmap), (width, height))[..., None]
-    shown[:] = shown + heat * (HEAT_COLOUR - shown)
+    # The colour and its share are worked out on the small map, and applied in 8 bits.
+    share = 0.45 * np.sqrt(heatmap)[..., None]
+    left_over, added = (
+        cv2.resize(layer.astype(np.uint8), (width, height))
+        for layer in ((1 - share) * WHITE, share * HEAT_COLOUR)
+    )
+    shown[:] = cv2.add(cv2.multiply(shown, left_over, scale=1 / 255), added)
     if heatmap.max() > 0.25:
         peak = peak_of(heatmap, Region(x=0, y=0, width=width, height=height))
         radius = max(10, int(0.8 * max(height / heatmap.shape[0], width / heatmap.shape[1])))
@@ -63,4 +68,4 @@ def overlay(
 
 
 def encode(picture: np.ndarray, suffix: str = ".jpg") -> bytes:
-    return cv2.imencode(suffix, picture[..., ::-1])[1].tobytes()
+    return cv2.imencode(suffix, cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))[1].tobytes()

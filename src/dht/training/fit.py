@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dht import progress
 from dht.network.head import Scorer, odd_pool, oddness, peak_pool, standardized
 from dht.training import branches
 from dht.training.calibration import Validation, spread
@@ -138,8 +139,9 @@ def _candidates(pooled: Pooled) -> list[list[tuple[str, Tensor, Tensor, Tensor]]
 @torch.no_grad()
 def fit_head(features: Features, labelled: Labelled) -> Fit:
     features.compute(labelled.pictures)
-    pooled, rows = Pooled(features, labelled), labelled.validated
-    candidates = _candidates(pooled)
+    with progress.busy("Fitting the head"):
+        pooled, rows = Pooled(features, labelled), labelled.validated
+        candidates = _candidates(pooled)
     if len(rows):
         validation, fold = Validation(labelled), labelled.held[rows].argmax(1)
 

@@ -40,8 +40,8 @@ def take_in(dataset: Dataset, options: Options) -> Intake:
     test = [picture for picture in pictures if picture.sample.split == "test"]
     split = "the data's own test split" if test else "no test split"
     if test and len(set(_labels(train))) < 2 <= len(set(_labels(pictures))):
-        progress.note("Only the test split shows defects, as in MVTec, so it is trained on too.")
-        train, test, split = pictures, [], "no test split: the data's own had all the defects"
+        progress.note("Only the test split has several classes, so it is trained on too.")
+        train, test, split = pictures, [], "no test split: the data's own was needed for training"
     if test and options.test_fraction:
         raise DHTError("the data has a test split already. Leave out --test-fraction.")
 

@@ -49,7 +49,7 @@ class Validation:
         return float((logits.argmax(1) != self.labels).float() @ self.shares)
 
     def advantage(self, logits: Tensor, rival: Tensor) -> tuple[float, float]:
-        """By how much the loss of `logits` is the lower, and the standard error of that, by part."""
+        """How much lower the loss of `logits` is, and the standard error of that, by part."""
         gains = (self.losses(rival) - self.losses(logits)) * self.shares
         by_part = self.parts.bincount(gains - gains.sum() * self.shares)
         return float(gains.sum()), float(by_part.norm())

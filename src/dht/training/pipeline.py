@@ -12,7 +12,7 @@ from dht import progress, storage
 from dht.data.audit import Finding
 from dht.data.layouts import find_samples, one_spelling
 from dht.data.preprocess import Preprocessing
-from dht.data.samples import Dataset, Sample
+from dht.data.samples import Dataset
 from dht.errors import DHTError
 from dht.network.model import DHT, create_model, load_backbone
 from dht.options import Options
@@ -54,7 +54,7 @@ def read(data: str | os.PathLike[str], options: Options) -> Dataset:
     if options.corrections:
         from dht.line.log import corrections
 
-        corrected: list[Sample] = corrections(options.corrections)
+        corrected = corrections(options.corrections)
         progress.note(f"Added {len(corrected):,} images that were labelled in review.")
         samples = one_spelling([*samples, *corrected])
     return replace(dataset, samples=samples, source=str(Path(data).resolve()))
@@ -78,15 +78,15 @@ def run(dataset: Dataset, options: Options) -> Outcome:
     held = fit.labelled.take(fit.labelled.validated)
     folds = fit.labelled.held.shape[1]
     method = f"{folds}-fold cross-validation" if folds > 1 else "one held-out fold"
-    settings |= {
-        "options": options.model_dump(mode="json"),
-        "data": {"source": dataset.source, "layout": dataset.layout, "split": intake.split}
-        | {"images": len(labelled.pictures), "parts": len(set(labelled.parts.tolist()))}
-        | {
-            "validation": method,
-            "findings": [asdict(f) | {"files": len(f.files)} for f in intake.findings],
-        },
-        "torch": str(torch.__version__),
+    settings["options"], settings["torch"] = options.model_dump(mode="json"), str(torch.__version__)
+    settings["data"] = {
+        "source": dataset.source,
+        "layout": dataset.layout,
+        "split": intake.split,
+        "validation": method,
+        "images": len(labelled.pictures),
+        "parts": len(set(labelled.parts.tolist())),
+        "findings": [asdict(each) | {"files": len(each.files)} for each in intake.findings],
     }
     model, predictions = assemble(fit, limits, settings)
     samples = [picture.sample for picture in held.pictures]

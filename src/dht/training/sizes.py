@@ -44,12 +44,11 @@ def intensity_range(pictures: Sequence[Picture]) -> tuple[float, float]:
     depth = pictures[0].depth
     if depth == "uint8" and high - low >= 96:
         return 0.0, 255.0
-    least = 1e-5 * max(abs(low), abs(high)) or 1.0 if depth == "float32" else 64
-    span = max(high - low, least)
-    middle, step = (low + high) / 2, 2.0 ** math.floor(math.log2(span / 4))
-    return math.floor((middle - span / 2) / step) * step, math.ceil(
-        (middle + span / 2) / step
-    ) * step
+    least = (1e-5 * max(abs(low), abs(high)) or 1.0) if depth == "float32" else 64
+    widen = max(0, least - (high - low)) / 2
+    low, high = low - widen, high + widen
+    step = 2.0 ** math.floor(math.log2((high - low) / 4))
+    return math.floor(low / step) * step, math.ceil(high / step) * step
 
 
 class Canvases:

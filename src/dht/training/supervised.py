@@ -108,9 +108,8 @@ def descend(
 
     def validate(average: Classifier) -> float:
         pieces = np.array_split(labelled.validated, math.ceil(len(labelled.validated) / at_once))
-        return validation.best_gain(torch.cat([average.logits(batches[p]) for p in pieces]).cpu())[
-            1
-        ]
+        logits = torch.cat([average.logits(batches[rows]) for rows in pieces])
+        return validation.best_gain(logits.cpu())[1]
 
     model.to(device).requires_grad_(False)
     groups = [

@@ -21,7 +21,7 @@ def fit_ridge(
 ) -> tuple[Tensor, Tensor]:
     """Weighted least squares from (images, features) to the classes, in closed form."""
     dim, targets = pooled.shape[1], F.one_hot(labels, classes).float() - 1 / classes
-    scale = 1 / (pooled.std(0, correction=0) + 1e-3)
+    scale = 1 / (pooled.var(0, correction=0).mean().sqrt() + 1e-3)
     penalties = torch.tensor(RIDGE_PENALTIES)[:, None, None] * dim * torch.eye(dim)
     maps, biases = [], []
     for weight in weights.T:
@@ -29,9 +29,7 @@ def fit_ridge(
         x = (pooled - centre) * scale
         weighted = (x * weight[:, None]).T
         factors = torch.linalg.cholesky((weighted @ x + penalties).double())
-        solved = (
-            torch.cholesky_solve((weighted @ targets).double(), factors).float() * scale[:, None]
-        )
+        solved = torch.cholesky_solve((weighted @ targets).double(), factors).float() * scale
         maps.append(solved.transpose(0, 1))
         biases.append(-centre @ solved)
     return torch.stack(maps, 2), torch.stack(biases, 1)

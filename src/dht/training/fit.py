@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from dht import progress
@@ -18,6 +17,7 @@ from dht.training.labelled import Labelled
 SAMPLED_CELLS = 16_000  # for the statistics of what is usual
 USUAL_RANK = 128
 SHRINKAGE = 0.5  # of the mean variance, added in every direction
+STEADY_SHRINKAGE = 2.0
 SHARPNESS = 1.5  # of the odd pool, in standard deviations of oddness
 PEAK_VALUES = 100_000_000  # floats that the peak fit may hold
 PEAK_IMAGES = 4000
@@ -46,6 +46,17 @@ def _usual(cells: Tensor) -> Tensor:
     )
 
 
+def _steady(images: Tensor) -> Tensor:
+    """A basis that damps what varies from cell to cell within an image.
+
+    That is mostly chance, and even a few images hold enough cells to measure it.
+    """
+    within = (images - images.mean(1, keepdim=True)).flatten(0, 1)
+    variances, directions = torch.linalg.eigh(within.T @ within / len(within))
+    damping = 1 + variances / (STEADY_SHRINKAGE * variances.mean() + 1e-6)
+    return directions * damping.rsqrt()
+
+
 class Pooled:
     """Two passes over the features, which leave all that the branches are fitted on."""
 
@@ -69,7 +80,7 @@ class Pooled:
         deviation, self.centre = torch.std_mean(sample.flatten(0, 1), 0, correction=0)
         self.scale = 1 / deviation.clamp_min(0.02)  # features are stored in 16 bits
         sample = standardized(sample, self.centre, self.scale)
-        self.usual = _usual(sample.flatten(0, 1))
+        self.usual, self.steady = _usual(sample.flatten(0, 1)), _steady(sample)
         self.sharpness = SHARPNESS / oddness(sample, self.usual).std(correction=0).clamp_min(0.05)
         self.usual_without = [_usual(sample[self.halves[rows] != h].flatten(0, 1)) for h in (0, 1)]
 
@@ -115,19 +126,20 @@ def _candidates(pooled: Pooled) -> list[list[tuple[str, Tensor, Tensor, Tensor]]
         logits = raw.view(-1, *bias.shape) + bias
         return list(zip(names, maps.unbind(1), bias, logits.unbind(1), strict=True))
 
-    def ridge(x: Tensor, last: int = 0) -> list[Any]:
-        """On all the features, or on the `last` few."""
-        maps, bias = branches.fit_ridge(x[:, -last:], labels, weights, classes)
-        maps = F.pad(maps, (0, 0) * 3 + (x.shape[1] - len(maps), 0))
-        names = [LEVELS if last else f"penalty {each:g}" for each in branches.RIDGE_PENALTIES]
+    def ridge(x: Tensor, basis: Tensor, names: list[str]) -> list[Any]:
+        maps, bias = branches.fit_ridge(x @ basis, labels, weights, classes)
+        maps = torch.tensordot(basis, maps, 1)
         return listed(names, maps, bias, x @ maps.flatten(1))
 
+    penalties = [f"penalty {each:g}" for each in branches.RIDGE_PENALTIES]
+    levels = torch.eye(pooled.features.dim)[:, -pooled.features.preprocessing.channels :]
     peak = branches.fit_peak(
         pooled.peak_cells, pooled.stands_for, some.labels, some.fit_weights(), classes
     )
     return [
-        ridge(pooled.means) + ridge(pooled.means, pooled.features.preprocessing.channels)[:1],
-        ridge(pooled.odd),
+        ridge(pooled.means, pooled.steady, penalties)
+        + ridge(pooled.means, levels, [LEVELS] * len(penalties))[:1],
+        ridge(pooled.odd, pooled.steady, penalties),
         listed(
             [f"penalty {each:g}" for each in branches.PEAK_PENALTIES],
             *peak,

@@ -89,9 +89,14 @@ def audits():
     }
 
 
-def without_groups():
-    train = [replace(sample, group=None) for sample in suite.sides(suite.load("tile"))[0]]
-    return trained(train).validation.metrics
+def with_and_without_groups():
+    """Which parts share a fold moves the estimate by a few points, so three seeds are run."""
+    grouped = suite.sides(suite.load("tile"))[0]
+    kinds = {"with": grouped, "without": [replace(sample, group=None) for sample in grouped]}
+    return {
+        kind: [trained(samples, seed=s).validation.metrics["balanced_accuracy"] for s in range(3)]
+        for kind, samples in kinds.items()
+    }
 
 
 def line_row(case, run):
@@ -117,6 +122,11 @@ def report():
         [*header, "Good passed", "Overkill"], [line_row(*pair) for pair in runs.items()]
     )
 
+    for case in accuracy.RESPLIT:
+        splits = jobs.run(f"{case}.splits", accuracy.five_splits, case)["splits"]
+        counts = ", ".join("{count} of {parts}".format(**split["escapes"]) for split in splits)
+        yield f"Parts escaped over five other grouped splits of `{case}`: {counts}."
+
     novel = jobs.run("neu.withheld", withheld_classes)
     rows = [
         [kind, *(f"{v:.1%}" for v in [*novel[kind].values(), np.mean([*novel[kind].values()])])]
@@ -125,8 +135,11 @@ def report():
     yield jobs.table(["NEU class withheld; to review", *novel["unknown"], "mean"], rows)
 
     dead = sum(run["dead"] for run in runs.values()) + len(novel["unknown"]) * novel["dead"]
-    found, loose = jobs.run("audits", audits), jobs.run("tile.ungrouped", without_groups)
-    grouped = dht.load(jobs.RUNS / "tile.fast.dht").manifest.metrics["validation"]
+    found, tile = jobs.run("audits", audits), jobs.run("tile.groups", with_and_without_groups)
+    grouped, loose = (
+        f"{np.mean(tile[kind]):.1%} ({', '.join(f'{each:.1%}' for each in tile[kind])})"
+        for kind in ("with", "without")
+    )
     peaks = ", ".join(
         f"{sum(r['peaks'])} of {len(r['peaks'])} on `{c}`" for c, r in runs.items() if r["peaks"]
     )
@@ -139,10 +152,8 @@ def report():
         f'Of X-SDD it says: "{found["xsdd"].get("shortcut")}"\n'
         f"- With {found['flipped']} of NEU's labels flipped at random, "
         f"it lists {found['listed']} images, {found['hits']} of them flipped.\n"
-        f"- On `tile`, training estimates {grouped['balanced_accuracy']:.1%} balanced accuracy "
-        "with the group column "
-        f"({grouped['parts']} parts), "
-        f"and {loose['balanced_accuracy']:.1%} without ({loose['parts']} parts found)."
+        f"- On `tile`, over three seeds, training estimates a balanced accuracy of {grouped} "
+        f"with the group column, and {loose} without."
     )
 
 

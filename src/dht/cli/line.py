@@ -43,7 +43,9 @@ def export(
 
     options.check_output(out, model)
     count = write(dht.load(model), out, samples or (), int8=int8, calibrate=calibrate or ())
-    checked = f"{count} files" if count else "generated images; name real ones with --samples"
+    checked = (
+        f"{count} of your images" if count else "generated images; name real ones with --samples"
+    )
     output.say(f"{out} gives the model's decisions on {checked}.")
 
 

@@ -39,5 +39,5 @@ def command(*words, cold=False):
         with tempfile.NamedTemporaryFile("r") as peak:  # a child's own count would include ours
             start = time.perf_counter()
             timed = ["/usr/bin/time", "-o", peak.name, "-f", "%M", DHT, *map(str, words)]
-            subprocess.run(timed, env=environment, check=True, capture_output=True)
+            subprocess.run(timed, env=environment, check=True, capture_output=True, timeout=3600)
             return time.perf_counter() - start, int(peak.read()) / 2**20

@@ -150,3 +150,11 @@ def test_without_openvino_the_other_engine_runs(monkeypatch):
     monkeypatch.setitem(sys.modules, "openvino", None)
     monkeypatch.setattr(engines, "openvino", engines.openvino.__wrapped__)
     assert engines.resolve() == ("onnxruntime", "cpu")
+
+
+def test_an_engines_first_call_is_made_before_threads_can_share_it(model, monkeypatch):
+    request, calls = engines.openvino().InferRequest, []
+    infer = request.infer
+    monkeypatch.setattr(request, "infer", lambda *a, **k: calls.append(1) or infer(*a, **k))
+    engines.compile_graph(model.file.members["head.onnx"], "throughput")
+    assert calls == [1]

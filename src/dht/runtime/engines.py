@@ -23,6 +23,7 @@ Device = Literal["auto", "cpu", "cuda"]
 Mode = Literal["latency", "throughput"]  # all cores on one image, or one image on each core
 Engine = Callable[[np.ndarray], list[np.ndarray]]  # safe to call from several threads
 BATCH = "batch"  # the name of the graphs' first axis. Engines fix it at 1, which fits the cache
+_first_call = threading.Lock()
 
 
 @cache
@@ -119,6 +120,14 @@ def checked(graph: bytes) -> bytes:
     return graph
 
 
+def _warmed(run: Engine, shape: list[int]) -> Engine:
+    """Makes the first call alone. OpenVINO's bindings set up NumPy during it, and two threads
+    that do so at once can deadlock between a C++ static's guard and the GIL."""
+    with _first_call:
+        run(np.zeros((1, *shape), np.float32))
+    return run
+
+
 def _under_openvino(graph: bytes, mode: Mode, digest: str | None, precision: str) -> Engine:
     core = _core()
     settings = {
@@ -154,7 +163,7 @@ def _under_openvino(graph: bytes, mode: Mode, digest: str | None, precision: str
         idle.append(request)
         return outputs
 
-    return run
+    return _warmed(run, list(compiled.input().shape)[1:])
 
 
 def _under_onnxruntime(graph: bytes, mode: Mode, device: Device) -> Engine:
@@ -172,4 +181,4 @@ def _under_onnxruntime(graph: bytes, mode: Mode, device: Device) -> Engine:
         with turns:
             return session.run(None, {name: x})
 
-    return run
+    return _warmed(run, session.get_inputs()[0].shape[1:])

@@ -122,16 +122,22 @@ def pixels_to_result():
 
 
 def plot(latencies):
+    """Each network's best method, over the cases on which every one has been run."""
+    cases = [c for c in suite.CASES if all(accuracy.result(c, f"{p}.frozen.224") for p in PEERS)]
     figure, axes = plt.subplots(figsize=(5.5, 3.2), layout="constrained")
     for name, latency in latencies.items():
         methods = ["dht"] if name == "nano" else [m for m in accuracy.METHODS if m.startswith(name)]
-        runs = [[run for m in methods if (run := accuracy.result(case, m))] for case in suite.CASES]
-        if all(runs):
-            error = np.mean([100 - max(run["score"] for run in each) for each in runs])
-            axes.scatter(latency, error)
-            axes.annotate(name, (latency, error), (0, 6), textcoords="offset points", ha="center")
+        runs = [[run for m in methods if (run := accuracy.result(case, m))] for case in cases]
+        error = np.mean([100 - max(run["score"] for run in each) for each in runs if each])
+        axes.scatter(latency, error)
+        axes.annotate(name, (latency, error), (0, 6), textcoords="offset points", ha="center")
     axes.margins(0.2)
-    axes.set(xlabel="ms an image at 224x224", ylabel="mean error over the suite, %", xlim=0, ylim=0)
+    axes.set(
+        xlabel="ms an image at 224x224",
+        ylabel=f"mean error over {len(cases)} cases, %",
+        xlim=0,
+        ylim=0,
+    )
     figure.savefig(jobs.DOCS / "error-latency.png", dpi=110)
 
 

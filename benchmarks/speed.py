@@ -122,8 +122,8 @@ def pixels_to_result():
 
 
 def plot(latencies):
-    """Each network's best method, over the cases on which every one has been run."""
-    cases = [c for c in suite.CASES if all(accuracy.result(c, f"{p}.frozen.224") for p in PEERS)]
+    """Each network's best method, over the cases that all of them ran at 224x224."""
+    cases = [c for c in suite.CASES if (accuracy.result(c, "dht") or {}).get("size") == [224, 224]]
     figure, axes = plt.subplots(figsize=(5.5, 3.2), layout="constrained")
     for name, latency in latencies.items():
         methods = ["dht"] if name == "nano" else [m for m in accuracy.METHODS if m.startswith(name)]

@@ -97,10 +97,11 @@ class Head(nn.Module):
         distance = distances(mean, self.known).amin(1)
         probabilities, score, novelty = self.conclude(logits, distance, odd.amax(1))
 
-        # The likeliest defect's map, as hot as a defect is likely.
+        # The likeliest defect's map, as hot as a defect is likely. With few defects to learn
+        # from, the odd pool may find one that the map misses, so its weights count too.
         defect = (logits - 1e4 * self.is_good).argmax(1, keepdim=True)
         chosen = (defect == torch.arange(int(logits.shape[1]))).to(maps.dtype)
-        heat = (maps @ chosen[..., None])[..., 0]
+        heat = (maps @ chosen[..., None])[..., 0] + odd * self.scorer.sharpness
         likely = (probabilities * (1 - self.is_good)).sum(1, keepdim=True)
         heat = (heat - heat.amax(1, keepdim=True)).exp() * likely
         return probabilities, score, novelty, heat.reshape(-1, rows, cols)

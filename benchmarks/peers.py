@@ -98,7 +98,9 @@ def frozen(case, peer, size):
     test = [by_sample[sample] for sample in suite.sides(suite.load(case))[1]]
     features.compute(test)
     with torch.no_grad():
-        logits = torch.cat([scorer(chunk) for _, chunk in features.chunks(test)])
+        logits = torch.cat(
+            [scorer(chunk.unflatten(1, canvas.grid)) for _, chunk in features.chunks(test)]
+        )
     return {
         "truth": [picture.sample.label for picture in test],
         "labels": [intake.labelled.classes[index] for index in logits.argmax(1)],

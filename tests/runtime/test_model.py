@@ -15,6 +15,7 @@ import dht
 from dht import storage
 from dht.network.describer import Describer
 from dht.network.head import Head, Scorer
+from dht.network.memory import Memory
 from dht.runtime import engines
 from dht.runtime.decisions import judge
 
@@ -40,11 +41,13 @@ def test_the_engine_agrees_with_torch(model_path, engine):
             name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)
         }
 
+    def own(prefix):
+        return {name: t for name, t in under(prefix).items() if "." not in name}
+
     backbone = dht.create_model(pretrained=False)
     backbone.load_state_dict(under("backbone."))
-    head = Head(
-        Scorer(**under("head.scorer.")), **{k: t for k, t in under("head.").items() if "." not in k}
-    )
+    scorer = Scorer(**own("head.scorer."), memory=Memory(**own("head.scorer.memory.")))
+    head = Head(scorer, **own("head."))
     smooth = cv2.GaussianBlur(IMAGES[3], (0, 0), 6)  # where 16-bit statistics go wrong
     for image in [*IMAGES, smooth]:
         canvas = torch.from_numpy(model.manifest.preprocessing.canvas(image[..., None]))

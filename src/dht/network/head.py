@@ -1,14 +1,17 @@
 """The head: from a grid of cell features to probabilities, novelty and a heatmap.
 
-Three linear maps score each cell, and are pooled in three ways. The *mean* suits a defect that
-covers the image. The *peak* (a log-sum-exp) suits a small one, and is the heatmap. The *odd* pool
-is a mean that favours cells unlike most in training, which helps where parts are few.
+Linear maps score each cell, and each is pooled in its own way. The *peak* (a log-sum-exp) suits a
+small defect, and the *mean* one that covers the image. The *odd* pool is a mean that favours cells
+unlike most in training. Where there are good parts, the *strange* pool favours cells unlike any
+remembered from them. The last two need no labels to find a defect, which helps where parts are few.
 """
 
 import math
 
 import torch
 from torch import Tensor, nn
+
+from dht.network.memory import Memory
 
 
 def standardized(cells: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
@@ -21,8 +24,8 @@ def oddness(cells: Tensor, usual: Tensor) -> Tensor:
     return ((cells * cells).sum(-1) - (explained * explained).sum(-1)).clamp_min(1e-3).log()
 
 
-def odd_pool(values: Tensor, odd: Tensor, sharpness: Tensor) -> Tensor:
-    return ((odd * sharpness).softmax(-1)[..., None, :] @ values).squeeze(-2)
+def soft_pool(values: Tensor, favour: Tensor) -> Tensor:
+    return (favour.softmax(-1)[..., None, :] @ values).squeeze(-2)
 
 
 def peak_pool(maps: Tensor, cells: int) -> Tensor:
@@ -36,7 +39,7 @@ def distances(means: Tensor, known: Tensor) -> Tensor:
 
 
 class Scorer(nn.Module):
-    """Cells (batch, cells, features) to logits, under equal class priors."""
+    """Cells (batch, rows, columns, features) to logits, under equal class priors."""
 
     def __init__(
         self,
@@ -44,26 +47,36 @@ class Scorer(nn.Module):
         scale: Tensor,
         usual: Tensor,
         sharpness: Tensor,
-        weight: Tensor,  # (features, 3 * classes): the mean's, the odd pool's and the peak's
+        weight: Tensor,  # (features, pools * classes), for the peak, mean, odd and strange pools
         peak_gain: Tensor,
         bias: Tensor,
+        memory: Memory | None = None,
     ) -> None:
         super().__init__()
         self.centre, self.scale, self.usual = nn.Buffer(centre), nn.Buffer(scale), nn.Buffer(usual)
         self.sharpness, self.peak_gain = nn.Buffer(sharpness), nn.Buffer(peak_gain)
         self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
+        self.memory = memory
 
-    def evidence(self, cells: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Logits, the mean cell, and for each cell its oddness and its peak scores."""
-        cells = standardized(cells, self.centre, self.scale)
+    def evidence(self, grid: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Logits, the mean cell, each cell's oddness, and its heat for each class."""
+        rows, cols, dim = (int(side) for side in grid.shape[1:])
+        grid = standardized(grid, self.centre, self.scale)
+        cells = grid.reshape(-1, rows * cols, dim)
         odd = oddness(cells.detach(), self.usual)
-        for_mean, for_odd, for_peak = (cells @ self.weight).split(int(self.bias.shape[0]), -1)
-        logits = for_mean.mean(1) + odd_pool(for_odd, odd, self.sharpness) + self.bias
-        logits = logits + self.peak_gain * peak_pool(for_peak, int(cells.shape[1]))
-        return logits, cells.mean(1), odd, for_peak
+        favour = odd * self.sharpness
+        for_peak, for_mean, for_odd, *rest = (cells @ self.weight).split(len(self.bias), -1)
+        logits = for_mean.mean(1) + soft_pool(for_odd, favour) + self.bias
+        logits = logits + self.peak_gain * peak_pool(for_peak, rows * cols)
+        if self.memory:
+            strange = self.memory(grid.detach())
+            logits = logits + soft_pool(rest[0], strange) - rest[0].mean(1)
+            favour = favour + strange
+        # With few defects to learn from, these pools may find one that the peak's map misses.
+        return logits, cells.mean(1), odd, for_peak + favour[..., None]
 
-    def forward(self, cells: Tensor) -> Tensor:
-        return self.evidence(cells)[0]
+    def forward(self, grid: Tensor) -> Tensor:
+        return self.evidence(grid)[0]
 
 
 class Head(nn.Module):
@@ -92,16 +105,19 @@ class Head(nn.Module):
 
     def forward(self, grid: Tensor) -> tuple[Tensor, ...]:
         """(batch, rows, columns, features) to `conclude`'s three, and a heatmap in 0..1."""
-        rows, cols, dim = (int(side) for side in grid.shape[1:])
-        logits, mean, odd, maps = self.scorer.evidence(grid.reshape(-1, rows * cols, dim))
+        logits, mean, odd, maps = self.scorer.evidence(grid)
         distance = distances(mean, self.known).amin(1)
         probabilities, score, novelty = self.conclude(logits, distance, odd.amax(1))
 
-        # The likeliest defect's map, as hot as a defect is likely. With few defects to learn
-        # from, the odd pool may find one that the map misses, so its weights count too.
+        # The likeliest defect's map, as hot as a defect is likely.
         defect = (logits - 1e4 * self.is_good).argmax(1, keepdim=True)
         chosen = (defect == torch.arange(int(logits.shape[1]))).to(maps.dtype)
-        heat = (maps @ chosen[..., None])[..., 0] + odd * self.scorer.sharpness
+        heat = (maps @ chosen[..., None])[..., 0]
         likely = (probabilities * (1 - self.is_good)).sum(1, keepdim=True)
         heat = (heat - heat.amax(1, keepdim=True)).exp() * likely
-        return probabilities, score, novelty, heat.reshape(-1, rows, cols)
+        return (
+            probabilities,
+            score,
+            novelty,
+            heat.reshape(-1, int(grid.shape[1]), int(grid.shape[2])),
+        )

@@ -73,9 +73,7 @@ def harmless_changes(fit: Fit) -> list[str]:
         )
         changed = (change(x, _amounts(x, generator).sign())[0].numpy() for x in canvases)
         grids = zip(scorers, fit.features.describe(changed), strict=True)
-        labels = [
-            int(score(torch.from_numpy(grid).flatten(0, 1)[None]).argmax()) for score, grid in grids
-        ]
+        labels = [int(score(torch.from_numpy(grid)[None]).argmax()) for score, grid in grids]
         return np.bincount(held.labels, np.array(labels) == held.labels.numpy())
 
     plain, sizes = hits(lambda x, _: x), np.bincount(held.labels)

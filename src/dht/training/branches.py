@@ -1,4 +1,4 @@
-"""Fits the head's three linear maps, for every fold and penalty at once.
+"""Fits the head's linear maps, for every fold and penalty at once.
 
 Weights are (features, penalties, fits, classes), where the last fit is on all the images.
 """

@@ -56,7 +56,7 @@ class Scored(nn.Module):
         self.describer, self.scorer = Describer(backbone), scorer
 
     def forward(self, canvases: Tensor) -> Tensor:
-        cells = self.describer(canvases).flatten(1, 2)
+        cells = self.describer(canvases)
         with torch.autocast(cells.device.type, enabled=False):
             return self.scorer(cells.float())
 

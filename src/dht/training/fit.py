@@ -47,12 +47,13 @@ def _candidates(pooled: Pooled) -> list[list[tuple[str, Tensor, Tensor, Tensor]]
 
     penalties = [f"penalty {each:g}" for each in branches.RIDGE_PENALTIES]
     levels = torch.eye(pooled.features.dim)[:, -pooled.features.preprocessing.channels :]
-    peak = branches.fit_peak(
+    peak, peak_bias = branches.fit_peak(
         pooled.peak_cells, pooled.stands_for, some.labels, some.fit_weights(), classes
     )
+    peak_maps = torch.tensordot(pooled.peak_basis, peak, 1)
     peak_names = [f"penalty {each:g}" for each in branches.PEAK_PENALTIES]
     return [
-        listed(peak_names, *peak, pooled.peaks(peak[0].flatten(1))),
+        listed(peak_names, peak_maps, peak_bias, pooled.peaks(peak.flatten(1))),
         ridge(pooled.means, pooled.steady, penalties)
         + ridge(pooled.means, levels, [LEVELS] * len(penalties))[:1],
         ridge(pooled.odd, pooled.steady, penalties),

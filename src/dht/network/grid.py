@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-NARROW = 10  # groups across, up to which one matrix product is quicker than two reductions
+NARROW = 10  # groups across, up to which one matrix product is quicker than one for each axis
 
 
 def sides(x: Tensor) -> tuple[int, int, int]:
@@ -18,6 +18,12 @@ def sides(x: Tensor) -> tuple[int, int, int]:
 def flat(x: Tensor) -> Tensor:
     """(tokens, channels). Engines take a tensor of four axes for NCHW, and reorder it at length."""
     return x.reshape(-1, int(x.shape[-1]))
+
+
+def average(x: Tensor) -> Tensor:
+    """Over the middle one of three axes. Engines share a product among cores better than a sum."""
+    count = int(x.shape[1])
+    return torch.full((1, count), 1 / count, dtype=x.dtype, device=x.device) @ x
 
 
 def pool(x: Tensor, stride_y: int, stride_x: int) -> Tensor:
@@ -34,7 +40,7 @@ def pool(x: Tensor, stride_y: int, stride_x: int) -> Tensor:
         shares = shares[:, None, :, None].expand(-1, stride_y, -1, stride_x).reshape(cols, -1)
         x = shares @ x.reshape(-1, stride_y * width, dim)
     else:
-        x = x.reshape(-1, stride_y, width * dim).mean(1).reshape(-1, stride_x, dim).mean(1)
+        x = average(average(x.reshape(-1, stride_y, width * dim)).reshape(-1, stride_x, dim))
     return x.reshape(-1, height // stride_y, cols, dim)
 
 

@@ -53,17 +53,16 @@ class DynamicTokenNorm(nn.Module):
         height, width, dim = sides(x)
         cols = width // self.cell
         tokens = flat(x)
-        squares = tokens * tokens
-        near_mean, near_square = (
-            self.neighbourhood(moment.reshape(-1, height, width, dim)) for moment in (x, squares)
-        )
-        own_mean, own_square = tokens.mean(1, keepdim=True), squares.mean(1, keepdim=True)
+        moments = torch.cat([tokens, tokens * tokens])  # as one batch: half as many operators
+        near = self.neighbourhood(moments.reshape(-1, height, width, dim))
+        near_mean, near_square = near.reshape(2, -1, dim).split(1)
+        own_mean, own_square = moments.mean(1, keepdim=True).reshape(2, -1, 1).split(1)
         near_var = (near_square - near_mean * near_mean).relu()
         own_var = (own_square - own_mean * own_mean).relu()
 
         # In this shape, a token's and a cell's statistics both broadcast.
         x, own_mean, own_var = (
-            t.reshape(-1, self.cell, cols, self.cell, int(t.shape[1]))
+            t.reshape(-1, self.cell, cols, self.cell, int(t.shape[-1]))
             for t in (tokens, own_mean, own_var)
         )
         mean_gate, var_gate = self.gate.sigmoid()[..., None].expand(-1, -1, HEAD_DIM).flatten(1)

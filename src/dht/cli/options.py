@@ -12,7 +12,10 @@ Data = Annotated[Path, Argument(help="A folder of labelled images, or a labels f
 Images = Annotated[list[str], Argument(metavar="PATH...", help="Image files, or folders of them.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Report = Annotated[Path | None, Option(help="Write an HTML report here.")]
-Engine = Annotated[Literal["auto", "openvino", "onnxruntime"], Option(help="What runs the model.")]
+Engine = Annotated[
+    Literal["auto", "openvino", "onnxruntime"],
+    Option(help="What runs the model. A named one keeps to float32."),
+]
 Device = Annotated[
     Literal["auto", "cpu", "cuda"], Option(help="auto takes a GPU if one is usable.")
 ]

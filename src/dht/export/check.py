@@ -77,7 +77,7 @@ def check(model: Model, path: Path, images: Iterable[tuple[str, np.ndarray]], is
     run, count, familiar = runner(path), 0, 0
     for name, pixels in images:
         pixels = _as_a_client_sends(pixels, model.manifest.preprocessing.channels)
-        ours = model.score(pixels, name, "latency")
+        ours = model.score(pixels, name, "latency", "f32")
         batch = np.stack([pixels] * (1 if count else 2))  # once, a batch of more than one
         if difference := _difference(ours, run(batch), TOLERANCE[is_int8]):
             remedy = " Calibrate on typical images, or leave out --int8." if is_int8 else ""

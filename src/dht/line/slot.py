@@ -40,8 +40,8 @@ class Slot:
 
     def _prepared(self) -> Model:
         model = load(self.path, *self.choice)
-        model.engines("latency")
-        model.engines("throughput")
+        model.prepare("latency")
+        model.prepare("throughput")
         samples = find_samples(self.golden).samples if self.golden else []
         for sample, result in zip(samples, model.stream(s.path for s in samples), strict=True):
             if key(result.label or "") != key(sample.label):

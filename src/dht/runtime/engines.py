@@ -1,4 +1,4 @@
-"""Runs an ONNX graph under OpenVINO or ONNX Runtime, in float32 and without telemetry."""
+"""Runs an ONNX graph under OpenVINO or ONNX Runtime, without telemetry."""
 
 import hashlib
 import importlib.util
@@ -21,6 +21,7 @@ from dht.parallel import cores
 Name = Literal["auto", "openvino", "onnxruntime"]
 Device = Literal["auto", "cpu", "cuda"]
 Mode = Literal["latency", "throughput"]  # all cores on one image, or one image on each core
+Precision = Literal["f32", "bf16"]
 Engine = Callable[[np.ndarray], list[np.ndarray]]  # safe to call from several threads
 BATCH = "batch"  # the name of the graphs' first axis. Engines fix it at 1, which fits the cache
 _first_call = threading.Lock()
@@ -77,6 +78,13 @@ def resolve(name: Name = "auto", device: Device = "cpu") -> tuple[Name, Device]:
     return "openvino", "cpu"
 
 
+def has_bfloat16(device: Device = "cpu") -> bool:
+    """Whether the default engine is OpenVINO, on a CPU that computes in it."""
+    if resolve("auto", device)[0] != "openvino":
+        return False
+    return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
 def compile_graph(
     graph: bytes,
     mode: Mode,
@@ -84,11 +92,11 @@ def compile_graph(
     device: Device = "cpu",
     *,
     digest: str | None = None,
-    precision: str = "f32",
+    precision: Precision = "f32",
 ) -> Engine:
     """With the graph's `digest`, the compiled form is cached.
 
-    OpenVINO would choose bfloat16 on some CPUs, which changes answers; so the precision is set.
+    OpenVINO would choose bfloat16 on some CPUs, which can change answers; so it is told.
     """
     name, device = resolve(name, device)
     try:
@@ -128,7 +136,7 @@ def _warmed(run: Engine, shape: list[int]) -> Engine:
     return run
 
 
-def _under_openvino(graph: bytes, mode: Mode, digest: str | None, precision: str) -> Engine:
+def _under_openvino(graph: bytes, mode: Mode, digest: str | None, precision: Precision) -> Engine:
     core = _core()
     settings = {
         "INFERENCE_PRECISION_HINT": precision,

@@ -9,6 +9,7 @@ from dht.presets import Attention, Norm
 
 FORMAT = 1
 MAX_CLASSES = 1000
+DRIFT = "bfloat16_drift"  # its name among the settings
 Rate = Annotated[float, Field(gt=0, lt=1)]
 
 
@@ -38,6 +39,14 @@ class Part(Frozen):
     score: float  # of its worst image: the lowest for a defect, the highest for a good part
 
 
+class Drift(Frozen):
+    """The most that bfloat16 moved each score of a training image."""
+
+    log_odds: float = Field(ge=0)  # of the confidence
+    defect_score: float = Field(ge=0)
+    novelty: float = Field(ge=0)
+
+
 class Network(Frozen):
     preset: str
     attention: Attention
@@ -59,8 +68,14 @@ class Manifest(Frozen):
     metrics: dict[str, Any]
     trained_on: list[str]  # digests of pixels
 
+    @property
+    def drift(self) -> Drift | None:
+        return Drift(**self.settings[DRIFT]) if DRIFT in self.settings else None
+
     @model_validator(mode="after")
-    def _good_is_a_class(self) -> Self:
+    def _is_consistent(self) -> Self:
         if self.good is not None and self.good not in self.classes:
             raise ValueError("the good class is not among the classes")
+        if DRIFT in self.settings:
+            Drift.model_validate(self.settings[DRIFT])
         return self

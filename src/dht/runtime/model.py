@@ -4,6 +4,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,9 @@ from dht.parallel import cores, ordered_map
 from dht.runtime import engines, tiling
 from dht.runtime.decisions import Prediction, judge
 from dht.runtime.heatmaps import peak_of
+from dht.runtime.manifest import Drift
 from dht.runtime.model_file import BACKBONE, HEAD, ModelFile
+from dht.runtime.precision import is_settled
 from dht.runtime.thresholds import fit_thresholds, revised
 
 
@@ -32,7 +35,7 @@ class Model:
         self.classes, self.good = self.manifest.classes, self.manifest.good
         self.hash = hashlib.sha256(file.checksums).hexdigest()[:16]
         self._choice = engine, device
-        self._engines: dict[engines.Mode, tuple[engines.Engine, engines.Engine]] = {}
+        self._engines: dict[tuple[str, engines.Mode, engines.Precision], engines.Engine] = {}
         self._compiling = threading.Lock()
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -83,29 +86,74 @@ class Model:
         except ImageError as error:
             return Prediction.failed(name, str(error))
 
-    def score(self, pixels: np.ndarray, name: str | None, mode: engines.Mode) -> Prediction:
+    def score(
+        self,
+        pixels: np.ndarray,
+        name: str | None,
+        mode: engines.Mode,
+        precision: engines.Precision | None = None,
+    ) -> Prediction:
         """The result for pixels from `decode`. Raises ImageError if they do not suit the model."""
-        preprocessing, size = self.manifest.preprocessing, pixels.shape[:2]
-        tiles = tiling.cut(preprocessing.canvas(pixels, name), preprocessing)
-        backbone, head = self.engines(mode)
-        cells = tiling.stitch((backbone(tile)[0][0] for tile in tiles), preprocessing)
-        probabilities, score, novelty, heatmap = (output[0] for output in head(cells[None]))
+        canvas = self.manifest.preprocessing.canvas(pixels, name)
+        score = partial(self._score, canvas, pixels.shape[:2], name, mode)
+        if precision is None and self._drift:
+            self.prepare(mode)  # now, so that no later part waits for it
+            if is_settled(self.manifest, result := score("bf16"), self._drift):
+                return result
+        return score(precision or "f32")
+
+    @cached_property
+    def _drift(self) -> Drift | None:
+        """None where bfloat16 is not to be used. Naming an engine asks for plain float32."""
+        (engine, device), drift = self._choice, self.manifest.drift
+        return drift if drift and engine == "auto" and engines.has_bfloat16(device) else None
+
+    def _score(
+        self,
+        canvas: np.ndarray,
+        size: tuple[int, int],
+        name: str | None,
+        mode: engines.Mode,
+        precision: engines.Precision,
+    ) -> Prediction:
+        preprocessing, backbone = (
+            self.manifest.preprocessing,
+            self.engine(BACKBONE, mode, precision),
+        )
+        each = ordered_map if mode == "latency" and self._shares_tiles else map
+        described = each(lambda tile: backbone(tile)[0][0], tiling.cut(canvas, preprocessing))
+        cells = tiling.stitch(described, preprocessing)
+        probabilities, score, novelty, heatmap = (
+            x[0] for x in self.engine(HEAD, mode)(cells[None])
+        )
         peak = peak_of(np.nan_to_num(heatmap), preprocessing.area(*size))
         scores = probabilities, float(score), float(novelty)
         return judge(self.manifest, name, size, *scores, peak=peak, heatmap=heatmap)
 
-    def engines(self, mode: engines.Mode) -> tuple[engines.Engine, engines.Engine]:
-        """The backbone and the head, compiled on first use."""
+    @cached_property
+    def _shares_tiles(self) -> bool:
+        """One image is done soonest with a tile on each core, where it has that many."""
+        return len(list(self.manifest.preprocessing.tiles())) >= cores() > 1
+
+    def prepare(self, mode: engines.Mode) -> None:
+        """Compiles all that `score` may use."""
+        self.engine(HEAD, mode)
+        self.engine(BACKBONE, mode)
+        if self._drift:
+            self.engine(BACKBONE, mode, "bf16")
+
+    def engine(
+        self, member: str, mode: engines.Mode, precision: engines.Precision = "f32"
+    ) -> engines.Engine:
+        """One of the file's graphs, compiled on first use."""
+        mode = "throughput" if member == BACKBONE and self._shares_tiles else mode
         with self._compiling:
-            if mode not in self._engines:
-                backbone, head = (
-                    engines.compile_graph(
-                        self.file.members[name], mode, *self._choice, digest=self.file.digests[name]
-                    )
-                    for name in (BACKBONE, HEAD)
+            if (key := (member, mode, precision)) not in self._engines:
+                graph, digest = self.file.members[member], self.file.digests[member]
+                self._engines[key] = engines.compile_graph(
+                    graph, mode, *self._choice, digest=digest, precision=precision
                 )
-                self._engines[mode] = backbone, head
-            return self._engines[mode]
+            return self._engines[key]
 
 
 def load(

@@ -27,6 +27,7 @@ from dht.training.features import Features
 from dht.training.fit import Fit, fit_head
 from dht.training.intake import Intake, take_in
 from dht.training.labelled import Labelled
+from dht.training.precision import with_drift
 from dht.training.sizes import Canvases, choose_size
 
 
@@ -89,6 +90,7 @@ def run(dataset: Dataset, options: Options) -> Outcome:
         "findings": [asdict(each) | {"files": len(each.files)} for each in intake.findings],
     }
     model, predictions = assemble(fit, limits, settings)
+    model = with_drift(model, fit.labelled, predictions)
     samples = [picture.sample for picture in held.pictures]
     validation = Evaluation(model, f"{method}, by part", samples, predictions, held.parts)
     test = evaluate_pictures(model, intake.test, "the test split") if intake.test else None

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
+from dht.network.norm import precomputed
 from dht.runtime.engines import BATCH
 
 OPSET = 20
@@ -18,12 +19,13 @@ def trace(module: nn.Module, shape: Sequence[int], inputs: str, outputs: Sequenc
     The tracing exporter takes a second where the default one takes twenty. Its warnings say that
     it is the older one, and that sizes become constants, which is the intent.
     """
-    graph = io.BytesIO()
-    with warnings.catch_warnings(), torch.no_grad():
+    graph, example = io.BytesIO(), torch.zeros(*shape)
+    with warnings.catch_warnings(), torch.no_grad(), precomputed(module):
         warnings.simplefilter("ignore")
+        module.eval()(example)  # so that the trace meets DTN's constants ready-made
         torch.onnx.export(
-            module.eval(),
-            (torch.zeros(*shape),),
+            module,
+            (example,),
             graph,  # type: ignore[arg-type]
             input_names=[inputs],
             output_names=list(outputs),

@@ -8,16 +8,27 @@ import os
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 import dht
-from benchmarks import jobs, suite
-from benchmarks.timing import command
+from benchmarks import accuracy, jobs, suite
+from benchmarks.timing import command, in_turns
+from dht.data.decode import decode
 from dht.data.synthetic import surface
 from dht.parallel import ordered_map
+from dht.runtime.model_file import BACKBONE
+
+SIZES = {(128, 128): 10_000, (512, 512): 300, (1620, 1620): 30, (256, 4096): 100, (3000, 4000): 20}
+HEADERS = {
+    "sizes": [
+        *("Image", "`train`, 10", "`predict`, 1", "`predict`, 10", "`explain`, 10"),
+        *("`evaluate --report`, 10", "`export`", "`predict`, many", "Python, ms; after a pause"),
+    ]
+}
 
 
 def row(name, *words, repeats=1, cold=False):
@@ -40,9 +51,7 @@ def generated(folder, shape, count):
         kind, rng = ("good", "pit")[index % 2], np.random.default_rng(index)
         (folder / kind).mkdir(parents=True, exist_ok=True)
         if shape[0] > 1000:  # a mosaic, which is quicker to make
-            image = np.tile(
-                surface("good", rng, (500, 500))[:, ::-1], (shape[0] // 500, shape[1] // 500)
-            )
+            image = np.tile(surface("good", rng, (500, 500)), (6, 8))[: shape[0], : shape[1]].copy()
             if kind == "pit":
                 cv2.circle(image, rng.integers(10, min(shape) - 10, 2).tolist(), 3, 60, -1)
         else:
@@ -54,7 +63,8 @@ def generated(folder, shape, count):
 
 
 def engine_seconds(model, count):
-    backbone, _ = (loaded := dht.load(model)).engines("throughput")
+    loaded = dht.load(model)
+    backbone = loaded.engine(BACKBONE, "throughput", "bf16" if loaded.manifest.drift else "f32")
     tile = np.zeros((1, *loaded.manifest.preprocessing.tile_shape), np.float32)
     start = time.perf_counter()
     for _ in ordered_map(backbone, [tile] * count, 4):
@@ -81,6 +91,10 @@ def neu(work):
         cold=True,
         repeats=3,
     )
+    peer = jobs.isolated(accuracy.peer, "neu", "resnet18.tuned.224", (224, 224))
+    right = np.mean(np.equal(peer["truth"], peer["labels"]))
+    name = f"fine-tuning ResNet-18 on them, to {right:.1%} on the test rows"
+    yield [name, f"{peer['seconds']:.2f}", f"{peer['gigabytes']:.2f}"]
     yield row("`predict`, one image, first run", "predict", model, paths[0], cold=True)
     yield row("`predict`, one image, later runs", "predict", model, paths[0], repeats=5)
     for count in (10, 1000, 10_000):
@@ -123,25 +137,31 @@ def neu(work):
 
 
 def sizes(work):
-    """At each image's own resolution, which is the worst case."""
-    for shape, count in (
-        ((128, 128), 1000),
-        ((512, 512), 100),
-        ((256, 4096), 100),
-        ((3000, 4000), 10),
-    ):
+    """At each image's own resolution, which is the worst case. 1620x1620 is ten times 512x512."""
+    for shape, many in SIZES.items():
         name, model = "{1}x{0}".format(*shape), work / "model.dht"
         data, side = generated(work / name, shape, 10), round(np.prod(shape) ** 0.5)
-        yield row(f"`train`, 10 images of {name}", "train", data, "--out", model, "--size", side)
         paths = sorted(data.rglob("*.jpg"))
-        yield row("`predict`, 10 of them", "predict", model, data)
-        if count > 10:
-            yield row(
-                f"`predict`, {count:,} of them",
-                "predict",
-                model,
-                linked(work / f"many{name}", paths, count),
-            )
+        commands = (
+            ("train", data, "--out", model, "--size", side),
+            ("predict", model, paths[0]),  # compiles
+            ("predict", model, paths[0]),
+            ("predict", model, data),
+            ("explain", model, data, "--out", work / f"heat{name}"),
+            ("evaluate", model, data, "--report", work / "report.html"),
+            ("export", model, "--out", work / "model.onnx"),
+            ("predict", model, linked(work / f"many{name}", paths, many)),
+        )
+        cells = ["{:.1f} s<br>{:.1f} GB".format(*command(*words)) for words in commands]
+        call = {"": partial(dht.load(model).predict, [decode(paths[0])])}
+        api = (np.median(in_turns(call, 3, 0.5, pause)[""]) for pause in (0, 0.1))
+        yield [
+            name,
+            cells[0],
+            *cells[2:-1],
+            f"{many:,}: {cells[-1]}",
+            "{:.1f}; {:.1f}".format(*api),
+        ]
 
 
 def large(work):
@@ -167,5 +187,6 @@ if __name__ == "__main__":
     for section in (neu, sizes, large):
         if section.__name__ in (sys.argv[1:] or [section.__name__]):
             with tempfile.TemporaryDirectory() as work:
-                table = jobs.table(["Command", "Seconds", "Peak GB"], list(section(Path(work))))
+                header = HEADERS.get(section.__name__, ["Command", "Seconds", "Peak GB"])
+                table = jobs.table(header, list(section(Path(work))))
             jobs.publish("speed.md", section.__name__, table)

@@ -51,11 +51,11 @@ def on_test_rows(case):
     return evaluation.metrics | {"stated": outlook(model.manifest), "peaks": peaks, "dead": dead}
 
 
-def withheld_classes():
+def withheld_classes(size=None):
     train, test = suite.sides(suite.load("neu"))
     unknown, known, dead = {}, {}, []
     for name in sorted({sample.label for sample in train}):
-        model = trained([sample for sample in train if sample.label != name]).model
+        model = trained([sample for sample in train if sample.label != name], size=size).model
         reviewed = np.array([r.decision == "review" for r in model.stream(s.path for s in test)])
         is_new = np.array([sample.label == name for sample in test])
         unknown[name], known[name] = reviewed[is_new].mean(), reviewed[~is_new].mean()

@@ -32,10 +32,14 @@ def stored(name: str) -> dict | None:
     return json.loads(path.read_text()) if path.exists() else None
 
 
+def isolated(job: Callable[..., dict], *args: object) -> dict:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_measured, job, args).result()
+
+
 def run(name: str, job: Callable[..., dict], *args: object) -> dict:
     if (result := stored(name)) is None:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            result = process.submit(_measured, job, args).result()
+        result = isolated(job, *args)
         RUNS.mkdir(parents=True, exist_ok=True)
         (RUNS / f"{name}.json").write_text(json.dumps(result))
     return result

@@ -5,7 +5,6 @@ python -m benchmarks.speed --gpu    # `paper` against Swin-S, in torch
 """
 
 import argparse
-import time
 from functools import cache, partial
 
 import cv2
@@ -80,45 +79,25 @@ def networks():
     yield jobs.table(["224, f32, OpenVINO", "`paper`", "Swin-S", "Faster than Swin-S"], rows)
 
 
-def after_pauses(call):
-    times = []
-    for _ in range(25):
-        time.sleep(0.1)
-        start = time.perf_counter()
-        call()
-        times.append(1000 * (time.perf_counter() - start))
-    return np.median(times)
-
-
 def pixels_to_result():
     model, pixels = dht.load(jobs.RUNS / "neu.fast.dht"), decode(suite.load("neu")[0].path)
-    canvas, (backbone, _) = model.manifest.preprocessing.canvas, model.engines("latency")
+    plain = dht.load(jobs.RUNS / "neu.fast.dht", "openvino")
 
     def resnet(run):
         x = cv2.cvtColor(cv2.resize(pixels, (224, 224)), cv2.COLOR_GRAY2RGB)
         return run(x[None] / np.float32(255))[0].argmax()
 
-    calls = {
-        "`model.predict`": lambda: model.predict([pixels]),
-        "its preprocessing and backbone alone": lambda: backbone(canvas(pixels)[None]),
-    }
-    for precision in ("f32", "bf16"):
+    rows = []
+    for precision, ours in (("f32", plain), ("bf16", model)):
         run = compile_graph(graph("resnet18", 224), "latency", precision=precision)
-        calls[f"ResNet-18, {precision}"] = partial(resnet, run)
-    times = in_turns(calls, rounds=15)
-    rows = [
-        [
-            name,
-            f"{np.median(times[name]):.2f}",
-            f"{after_pauses(call):.2f}",
-            ratio(times[name], times["`model.predict`"]),
-        ]
-        for name, call in calls.items()
-    ]
-    yield jobs.table(
-        ["One 200x200 image", "ms", "ms after a pause of 0.1 s", "Time over `model.predict`'s"],
-        rows,
-    )
+        calls = {"dht": lambda ours=ours: ours.predict([pixels]), "peer": partial(resnet, run)}
+        times = in_turns(calls, rounds=15)
+        paused = in_turns(calls, rounds=7, seconds=0.5, pause=0.1)
+        for pause, each in (("none", times), ("0.1 s", paused)):
+            medians = (f"{np.median(t):.2f}" for t in each.values())
+            rows.append([precision, pause, *medians, ratio(each["peer"], each["dht"])])
+    header = ["One 200x200 image", "Pause", "`model.predict`", "ResNet-18", "Faster than ResNet-18"]
+    yield jobs.table(header, rows)
 
 
 def plot(latencies):

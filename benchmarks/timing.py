@@ -12,17 +12,20 @@ import numpy as np
 DHT = Path(sys.executable).with_name("dht")
 
 
-def in_turns(contestants, rounds=7, seconds=0.25):
+def in_turns(contestants, rounds=7, seconds=0.25, pause=0):
     """Milliseconds a call, for each round. Turns are short, so that drift hits all alike."""
     times = {name: [] for name in contestants}
     for _ in range(rounds):
         for name, call in contestants.items():
             call()
-            calls, start = 0, time.perf_counter()
-            while (elapsed := time.perf_counter() - start) < seconds:
+            taken, end = [], time.perf_counter() + seconds
+            while time.perf_counter() < end:
+                if pause:  # as between parts on a line: threads sleep, and caches go cold
+                    time.sleep(pause)
+                start = time.perf_counter()
                 call()
-                calls += 1
-            times[name].append(1000 * elapsed / calls)
+                taken.append(time.perf_counter() - start)
+            times[name].append(1000 * np.mean(taken))
     return {name: np.array(each) for name, each in times.items()}
 
 

@@ -83,3 +83,9 @@ def test_refuses_what_it_does_not_have():
         dht.create_model("huge")
     with pytest.raises(dht.DHTError, match="no weights are shipped"):
         dht.create_model("nano", pretrained=True, norm="layer")
+
+
+def test_a_block_compiles_as_one_graph():
+    block, x = dht.create_model().stages[1][0], torch.randn(2, 16, 24, 32)
+    compiled = torch.compile(block, backend="eager", fullgraph=True, dynamic=False)
+    torch.testing.assert_close(compiled(x), block(x))

@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from dht.network.norm import DynamicTokenNorm
+from dht.network.norm import DynamicTokenNorm, precomputed
 
 
 def random_norm(dim, cell):
@@ -62,3 +62,13 @@ def test_keeps_its_statistics_in_full_precision_under_autocast():
     with torch.autocast("cpu", torch.bfloat16):
         mixed = norm(x)
     torch.testing.assert_close(mixed, norm(x))
+
+
+def test_constants_are_kept_only_while_asked_for():
+    norm, x = DynamicTokenNorm(64, 2), torch.randn(1, 8, 6, 64)
+    with torch.no_grad():
+        before = norm(x)
+        with precomputed(norm):
+            assert norm(x).equal(before) and norm(x).equal(before)
+        norm.gate += 1
+        assert not norm(x).allclose(before)

@@ -34,14 +34,14 @@ def test_a_defect_in_the_outer_16_pixels_of_a_strip(tmp_path):
     assert all(min(r.peak["x"], 1023 - r.peak["x"]) < 32 for r in results["nick"])
 
 
-def large(shape, places, mottling=0, depth=58):
+def large(shape, places):
     def make(label, index):
         seed = index + 999 * (label == "good")
         mottle = cv2.resize(noise(seed, (shape[0] // 12, shape[1] // 12)), shape[::-1])
-        image = noise(seed, shape) + mottling * (mottle - 120)  # hides a pit in a small copy
+        image = noise(seed, shape) + 3 * (mottle - 120)  # which hides the pit in a small copy
         if label != "good":
             x, y = places[index % len(places)]
-            image[y : y + 5, x : x + 5] -= depth
+            image[y : y + 5, x : x + 5] -= 45
         return image
 
     return make
@@ -49,7 +49,7 @@ def large(shape, places, mottling=0, depth=58):
 
 def test_a_5_pixel_pit_in_4000_by_3000(tmp_path):
     places = np.random.default_rng(0).integers(0, (3995, 2995), (50, 2))
-    make = large((3000, 4000), places, mottling=3, depth=45)
+    make = large((3000, 4000), places)
     model, results = learnt(tmp_path, {"good": 6, "pit": 6}, make, ".bmp", tested=2)
     assert model.manifest.preprocessing.width > 1000
     for place, result in zip(places, results["pit"], strict=False):

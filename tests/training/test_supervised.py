@@ -11,7 +11,7 @@ from torch import nn
 import dht
 from dht.data.layouts import find_samples
 from dht.options import Options
-from dht.training import augment, loop, supervised
+from dht.training import augment, compiling, loop, supervised
 from dht.training.features import Features
 from dht.training.fit import fit_head
 from dht.training.intake import take_in
@@ -130,6 +130,25 @@ def test_an_interrupted_run_resumes_to_the_same_weights(monkeypatch):
 
 def test_out_of_memory_is_met_with_smaller_passes():
     torch.testing.assert_close(descend("tight", Line(most=2))[0], descend("roomy")[0])
+
+
+@pytest.mark.parametrize(
+    ("pays_from", "at_once", "modes"),
+    [(600, 8, []), (0, 8, ["reduce-overhead"]), (0, 4, ["default"])],
+)
+def test_only_a_long_run_is_compiled_and_a_failure_costs_nothing(
+    monkeypatch, pays_from, at_once, modes
+):
+    plain, asked = descend("plain", at_once=at_once)[0], []
+
+    def fail(*_):
+        raise RuntimeError("no compiler")
+
+    monkeypatch.setattr(torch, "compile", lambda _, mode, **__: (asked.append(mode), fail)[1])
+    monkeypatch.setattr(compiling, "COMPILED_ON", ("cpu",))
+    monkeypatch.setattr(compiling, "PAYS_FROM", pays_from)
+    assert descend("compiled", at_once=at_once)[0].tolist() == plain.tolist()
+    assert asked == modes
 
 
 def test_the_loop_stops_early_and_on_time():

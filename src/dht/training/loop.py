@@ -17,6 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 from dht import progress, storage
 from dht.errors import DHTError
 from dht.training import devices
+from dht.training.compiling import Passes
 
 SAVE_EVERY = 30.0  # seconds
 
@@ -58,6 +59,7 @@ class Loop:
         self.precision = devices.low_precision(self.device)
         self.scaler = torch.GradScaler(self.device.type, enabled=self.precision == torch.float16)
         self.shared = DistributedDataParallel(objective) if devices.processes() > 1 else objective
+        self.passes = Passes(self.shared, self.device)
         self.average = deepcopy(objective).eval()
         for group in self._groups():
             group["peak_lr"] = group["lr"]
@@ -81,6 +83,8 @@ class Loop:
             self._step(done)
             state["step"], state["seconds"] = state["step"] + 1, time.monotonic() - started
             done = self._done()
+            seconds_left = plan.seconds - state["seconds"] if plan.seconds else math.inf
+            self.passes.stepped(plan.steps - state["step"], seconds_left)
             if done * plan.checks >= len(state["scores"]) + 1:
                 self._check()
             scores = state["scores"]
@@ -108,8 +112,7 @@ class Loop:
         seed = hash((self.plan.seed, step, devices.rank())) % 2**32  # so that a resumed run repeats
         batch = self.draw(torch.Generator().manual_seed(seed))
         while not self._backward(batch):
-            self.at_once = min(self.at_once, len(batch[0])) // 2
-            progress.note(f"The GPU is out of memory; going on with {self.at_once} images at once.")
+            continue
         for group in self._groups():
             group["lr"] = group["peak_lr"] * rate_at(done)
         for optimizer in self.optimizers:
@@ -125,21 +128,30 @@ class Loop:
                 kept.copy_(current)
 
     def _backward(self, batch: Sequence[Tensor]) -> bool:
-        """False if the GPU ran out of memory, and fewer images at once may fit."""
+        """False if it failed in a way that has now been worked round."""
         self.objective.zero_grad()
         pieces = list(zip(*(tensor.split(self.at_once) for tensor in batch), strict=True))
+        self.passes.each_step = len(pieces)
         try:
             for piece in pieces:
                 waits = self.shared is not self.objective and piece is not pieces[-1]
                 with self.shared.no_sync() if waits else nullcontext():  # type: ignore[operator]
                     loss = self._loss(piece)
                     self.scaler.scale(loss * len(piece[0]) / len(batch[0])).backward()
-                self.state["loss"] = loss.detach()
-        except torch.OutOfMemoryError:
-            if len(pieces[0][0]) == 1 or devices.processes() > 1:
+                self.state["loss"] = loss.detach().clone()  # a CUDA graph reuses its outputs
+            return True
+        except RuntimeError as error:
+            can_split = len(pieces[0][0]) > 1 and devices.processes() == 1
+            if self.passes.is_compiled:
+                self.passes.revert(error)
+            elif isinstance(error, torch.OutOfMemoryError) and can_split:
+                self.at_once = len(pieces[0][0]) // 2
+                progress.note(
+                    f"The GPU is out of memory; going on with {self.at_once} images at once."
+                )
+            else:
                 raise
-            return False
-        return True
+        return False
 
     def _loss(self, piece: Sequence[Tensor]) -> Tensor:
         # On a CPU, fused attention's backward pass is slow for windows this small.
@@ -148,7 +160,7 @@ class Loop:
             attention,
             torch.autocast(self.device.type, self.precision, self.precision is not None),
         ):
-            return self.shared(*piece)
+            return self.passes.forward(*piece)
 
     def _check(self) -> None:
         self.state["loss"] = float(self.state["loss"])

@@ -1,0 +1,76 @@
+from dataclasses import replace
+
+import pytest
+from helpers import picture, stranger, write_set
+
+import dht
+from dht.runtime import engines
+from dht.runtime.manifest import DRIFT, Drift
+from dht.runtime.model import Model
+from dht.runtime.model_file import BACKBONE
+from dht.runtime.precision import is_settled
+
+SMALL = Drift(log_odds=0.1, defect_score=0.1, novelty=0.01)
+IMAGES = [picture(kind, 700 + n) for kind in ("good", "pit", "scratch") for n in range(6)]
+
+
+def drifting(model, drift=SMALL):
+    """The model, with a "bfloat16" backbone that is plain but for a known error."""
+    settings = model.manifest.settings | {DRIFT: drift.model_dump()}
+    quick = Model(model.with_manifest(settings=settings).file)
+    plain = model.engine(BACKBONE, "latency")
+    quick._engines[BACKBONE, "latency", "bf16"] = lambda tile: [plain(tile)[0] + 1e-3]
+    return quick
+
+
+def test_a_result_near_any_threshold_does_not_stand(model):
+    result = model.predict_one(picture("scratch", 700))
+    thresholds = model.manifest.thresholds[-1].model_copy(update={"pass_below": -3.0})
+    manifest = model.manifest.model_copy(update={"thresholds": [thresholds]})
+    sure = replace(result, probabilities={result.label: 0.99}, novelty=0.5, defect_score=20.0)
+    assert is_settled(manifest, sure, SMALL)
+    for doubt in (
+        {"defect_score": -3.3},
+        {"defect_score": thresholds.reject_above + 0.3},
+        {"novelty": 0.97},
+        {"novelty": 5.0},
+        {"probabilities": {result.label: 0.9}},
+        {"error": "not numbers"},
+    ):
+        assert not is_settled(manifest, replace(sure, **doubt), SMALL), doubt
+
+
+def test_what_does_not_stand_is_computed_again(model, monkeypatch):
+    monkeypatch.setattr(engines, "has_bfloat16", lambda *_: True)
+    quick, unsure = drifting(model), drifting(model, SMALL.model_copy(update={"novelty": 1.0}))
+    plain = [model.predict_one(image) for image in IMAGES]
+    results = [quick.predict_one(image) for image in IMAGES]
+    assert results != plain
+    assert [(r.label, r.decision) for r in results] == [(r.label, r.decision) for r in plain]
+    assert [unsure.predict_one(image) for image in IMAGES] == plain
+    assert quick.predict_one(stranger()) == model.predict_one(stranger())
+
+
+def test_a_drift_that_is_no_number_is_a_damaged_model(model, tmp_path):
+    broken = SMALL.model_dump() | {"novelty": -1}
+    members = model.file.members | {
+        "manifest.json": model.manifest.model_copy(update={"settings": {DRIFT: broken}})
+        .model_dump_json()
+        .encode()
+    }
+    type(model.file)(members).write(tmp_path / "m.dht")
+    with pytest.raises(dht.DHTError, match="damaged"):
+        dht.load(tmp_path / "m.dht")
+
+
+def test_bfloat16_is_checked_in_training_and_keeps_the_decisions(tmp_path):
+    if not engines.has_bfloat16():
+        pytest.skip("this CPU does not compute in bfloat16")
+    model = dht.train(write_set(tmp_path, {"good": 100, "scratch": 100}), size=192)
+    assert 0 < model.manifest.drift.defect_score < 1
+    images = [*IMAGES, stranger(), *(image // 2 for image in IMAGES)]
+    quick, plain = model.predict(images), Model(model.file, "openvino").predict(images)
+    assert quick != plain
+    for ours, theirs in zip(quick, plain, strict=True):
+        assert (ours.label, ours.decision) == (theirs.label, theirs.decision)
+        assert ours.confidence == pytest.approx(theirs.confidence, abs=0.02)

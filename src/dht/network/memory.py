@@ -29,7 +29,7 @@ class Memory(nn.Module):
         """Each standardized cell's *strangeness*, as (batch, cells): the log of that distance,
         smoothed. `hidden` (batch, remembered) marks the cells that an image may not match."""
         x = contrasts(grid) @ self.basis
-        offsets = (self.cells * self.cells).sum(1)
+        offsets = self.cells.norm(dim=1).square()
         if hidden is not None:
             offsets = offsets + 1e9 * hidden[:, None]
         pieces = zip(self.cells.split(AT_ONCE), offsets.split(AT_ONCE, -1), strict=True)

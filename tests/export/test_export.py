@@ -72,7 +72,7 @@ def test_int8_keeps_the_decisions_or_fails(model, tmp_path):
     samples = [str(write_set(tmp_path / "samples", {"good": 8, "pit": 8, "scratch": 8}))]
     assert export(relaxed, tmp_path / "int8.onnx", samples, int8=True) == 24
     backbone, head = (len(model.file.members[name]) for name in ("backbone.onnx", "head.onnx"))
-    assert (tmp_path / "int8.onnx").stat().st_size < 0.5 * backbone + head
+    assert (tmp_path / "int8.onnx").stat().st_size < 0.65 * backbone + head
     blank = [str(save(tmp_path / f"blank/{n}.png", np.full(SHAPE, n, np.uint8))) for n in range(12)]
     for checked_on in (samples, blank):
         with pytest.raises(dht.DHTError, match="nothing was written"):

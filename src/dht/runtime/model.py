@@ -116,16 +116,12 @@ class Model:
         mode: engines.Mode,
         precision: engines.Precision,
     ) -> Prediction:
-        preprocessing, backbone = (
-            self.manifest.preprocessing,
-            self.engine(BACKBONE, mode, precision),
-        )
+        preprocessing = self.manifest.preprocessing
+        backbone, head = self.engine(BACKBONE, mode, precision), self.engine(HEAD, mode)
         each = ordered_map if mode == "latency" and self._shares_tiles else map
         described = each(lambda tile: backbone(tile)[0][0], tiling.cut(canvas, preprocessing))
         cells = tiling.stitch(described, preprocessing)
-        probabilities, score, novelty, heatmap = (
-            x[0] for x in self.engine(HEAD, mode)(cells[None])
-        )
+        probabilities, score, novelty, heatmap = (output[0] for output in head(cells[None]))
         peak = peak_of(np.nan_to_num(heatmap), preprocessing.area(*size))
         scores = probabilities, float(score), float(novelty)
         return judge(self.manifest, name, size, *scores, peak=peak, heatmap=heatmap)

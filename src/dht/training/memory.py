@@ -58,13 +58,10 @@ def remember(
 
     good = evenly(np.flatnonzero(is_good), 1000)
     each = min(cells, -(-CANDIDATES // len(good)))
-    candidates = torch.cat(
-        [
-            image[torch.randperm(cells, generator=random)[:each]] @ basis
-            for _, grids in grids_of(good)
-            for image in contrasts(grids)
-        ]
-    )
+    candidates = torch.empty(len(good) * each, basis.shape[1])  # a list would fragment the heap
+    images = (image for _, grids in grids_of(good) for image in contrasts(grids))
+    for slot, image in zip(candidates.split(each), images, strict=True):
+        slot[:] = image[torch.randperm(cells, generator=random)[:each]] @ basis
     owners = torch.from_numpy(labelled.parts[good].repeat(each)).long()
     chosen = _spread_out(candidates, random)
     if len(owners[chosen].unique()) < 2:

@@ -12,8 +12,8 @@ from dataclasses import replace
 import numpy as np
 
 from benchmarks import jobs, suite
-from dht.data.samples import Dataset
-from dht.reports.metrics import classification
+from dht.core.sample import Dataset
+from dht.evaluation.metrics import classification
 
 PEERS = ("resnet18", "efficientnet_b0", "mobilenetv3")
 METHODS = [
@@ -23,7 +23,7 @@ RESPLIT = ("tile", "elpv")
 
 
 def ours(case, effort):
-    from dht.options import Options
+    from dht.core.options import Options
     from dht.training import pipeline
 
     start = time.perf_counter(), time.process_time()
@@ -50,7 +50,7 @@ def peer(case, method, size):
 
 
 def five_splits(case):
-    from dht.options import Options
+    from dht.core.options import Options
     from dht.training import pipeline
 
     dataset = Dataset([replace(sample, split=None) for sample in suite.load(case)], case)

@@ -17,9 +17,9 @@ import numpy as np
 import dht
 from benchmarks import accuracy, jobs, suite
 from benchmarks.timing import command, in_turns
+from dht.core.parallel import ordered_map
 from dht.data.decode import decode
 from dht.data.synthetic import surface
-from dht.parallel import ordered_map
 from dht.runtime.model_file import BACKBONE
 
 SIZES = {(128, 128): 10_000, (512, 512): 300, (1620, 1620): 30, (256, 4096): 100, (3000, 4000): 20}
@@ -64,7 +64,9 @@ def generated(folder, shape, count):
 
 def engine_seconds(model, count):
     loaded = dht.load(model)
-    backbone = loaded.engine(BACKBONE, "throughput", "bf16" if loaded.manifest.drift else "f32")
+    backbone = loaded.engine(
+        BACKBONE, "throughput", "bf16" if loaded.manifest.settings.bfloat16_drift else "f32"
+    )
     tile = np.zeros((1, *loaded.manifest.preprocessing.tile_shape), np.float32)
     start = time.perf_counter()
     for _ in ordered_map(backbone, [tile] * count, 4):

@@ -12,11 +12,11 @@ import numpy as np
 
 import dht
 from benchmarks import accuracy, jobs, suite
+from dht.core.options import Options
+from dht.core.sample import Dataset
 from dht.data.decode import decode
-from dht.data.samples import Dataset
 from dht.data.survey import survey
-from dht.options import Options
-from dht.reports.evaluation import evaluate_pictures
+from dht.evaluation.evaluation import evaluate_pictures
 from dht.runtime.thresholds import outlook
 
 CASES = ("neu", "xsdd", "dagm1", "dagm8", "ksdd", "tile", "elpv")

@@ -16,11 +16,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import jobs, suite
 from dht import create_model
-from dht.data.samples import Dataset
-from dht.network.describer import Normalize
-from dht.options import Options
-from dht.presets import PRESETS
-from dht.reports.metrics import classification
+from dht.core.options import Options
+from dht.core.presets import PRESETS
+from dht.core.sample import Dataset
+from dht.evaluation.metrics import classification
+from dht.models.extractor import Normalize
 from dht.training import devices, supervised
 from dht.training.features import Features, canvas_of
 from dht.training.fit import fit_head

@@ -10,8 +10,8 @@ from PIL import Image
 from torch import nn
 
 from benchmarks import suite
-from dht.data.samples import Dataset
-from dht.options import Options
+from dht.core.options import Options
+from dht.core.sample import Dataset
 from dht.training.features import Features
 from dht.training.fit import fit_head
 from dht.training.intake import take_in

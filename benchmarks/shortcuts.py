@@ -12,9 +12,9 @@ import onnx
 import dht
 from benchmarks import decisions, jobs, suite
 from benchmarks.timing import in_turns, ratio
+from dht.core.parallel import ordered_map
 from dht.data.decode import decode
 from dht.export.int8 import quantized
-from dht.parallel import ordered_map
 from dht.runtime.model import Model
 from dht.runtime.model_file import BACKBONE, ModelFile
 
@@ -40,7 +40,7 @@ def precisions(case):
     int8 = Model(ModelFile(model.file.members | {BACKBONE: graph.SerializeToString()}), "openvino")
     ways = {
         "f32": partial(model.score, precision="f32"),
-        f"the default: {'guarded bf16' if model.manifest.drift else 'f32'}": model.score,
+        f"the default: {'guarded bf16' if model.manifest.settings.bfloat16_drift else 'f32'}": model.score,
         "bf16, unguarded": partial(model.score, precision="bf16"),
         "INT8, unguarded": int8.score,
     }

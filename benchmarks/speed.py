@@ -18,9 +18,9 @@ import dht
 from benchmarks import accuracy, jobs, suite
 from benchmarks.peers import PEERS
 from benchmarks.timing import in_turns, ratio
+from dht.core.parallel import ordered_map
 from dht.data.decode import decode
-from dht.network.describer import Describer, Normalize
-from dht.parallel import ordered_map
+from dht.models.extractor import FeatureExtractor, Normalize
 from dht.runtime.engines import compile_graph
 from dht.training.graphs import trace
 
@@ -32,7 +32,7 @@ STREAM = 16  # images in one turn of throughput
 def graph(name, side):
     """Each takes the same input: channels last, in 0..1."""
     if name in ("nano", "paper"):
-        module = Describer(dht.create_model(name))
+        module = FeatureExtractor(dht.create_model(name))
     else:
         module = nn.Sequential(
             Normalize(), timm.create_model(PEERS.get(name, name), pretrained=name in PEERS)

@@ -4,7 +4,7 @@ import csv
 import os
 from pathlib import Path
 
-from dht.data.samples import Sample
+from dht.core.sample import Sample
 
 SUITE = Path(os.environ.get("DHT_SUITE", Path(__file__).parents[2] / "shared" / "suite"))
 ROOTS = [SUITE.parent / "data", Path(os.environ.get("DHT_DATA", "."))]

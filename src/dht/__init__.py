@@ -10,21 +10,21 @@ Names are imported on first use, so that prediction never loads torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from dht.errors import DHTError
+from dht.core.errors import DHTError
 
 if TYPE_CHECKING:
-    from dht.network.model import create_model
-    from dht.reports.evaluation import evaluate
-    from dht.runtime.decisions import Prediction
+    from dht.core.result import Prediction
+    from dht.evaluation.evaluation import evaluate
+    from dht.models.backbones.dht import create_model
     from dht.runtime.model import Model, load
     from dht.training.pipeline import train
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["DHTError", "Model", "Prediction", "create_model", "evaluate", "load", "train"]
 _HOMES = {
-    "create_model": "network.model",
-    "evaluate": "reports.evaluation",
-    "Prediction": "runtime.decisions",
+    "create_model": "models.backbones.dht",
+    "evaluate": "evaluation.evaluation",
+    "Prediction": "core.result",
     "Model": "runtime.model",
     "load": "runtime.model",
     "train": "training.pipeline",

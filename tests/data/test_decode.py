@@ -9,9 +9,9 @@ import tifffile
 from helpers import damaged, encoded, picture
 from PIL import Image, ImageOps
 
+from dht.core.errors import ImageError
 from dht.data import decode as module
 from dht.data.decode import decode
-from dht.errors import ImageError
 
 GREY = picture("scratch", shape=(40, 56))
 COLOUR = np.dstack([GREY, GREY // 2, 255 - GREY])

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dht.data.preprocess import MAX_TILE, Preprocessing, Region
-from dht.errors import ImageError
+from dht.core.errors import ImageError
+from dht.core.geometry import Roi
+from dht.data.preprocess import MAX_TILE, Preprocessing
 from dht.runtime import tiling
 
 
@@ -50,7 +51,7 @@ def test_the_scale_is_the_models_and_not_the_images():
 
 
 def test_a_region_is_all_that_is_seen():
-    preprocessing = plan(32, 32, region=Region(x=10, y=20, width=40, height=30))
+    preprocessing = plan(32, 32, region=Roi(x=10, y=20, width=40, height=30))
     pixels = np.zeros((60, 60, 1), np.uint8)
     pixels[20:50, 10:50] = 255
     assert preprocessing.canvas(pixels).min() == pytest.approx(1)

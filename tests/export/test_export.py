@@ -6,9 +6,9 @@ from helpers import SHAPE, picture, save, stranger, write_set
 from PIL import Image
 
 import dht
+from dht.core.result import DECISIONS
 from dht.export import check, graph
 from dht.export.writer import export
-from dht.runtime.decisions import DECISIONS
 from dht.runtime.engines import onnxruntime
 
 

@@ -7,8 +7,8 @@ import pytest
 from helpers import until
 
 from dht.line import service
-from dht.line.log import Log
 from dht.line.slot import Slot
+from dht.store.log import Log
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from helpers import FIXTURES, encoded, picture, stranger
 
 from dht import DHTError
 from dht.line import summary
-from dht.line.log import Log, Tags, corrections
+from dht.store.log import Log, Tags, corrections
 
 
 @pytest.fixture

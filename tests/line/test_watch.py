@@ -11,9 +11,9 @@ from helpers import command, encoded, picture, until
 
 from dht.line import hot_folder
 from dht.line.ledger import Ledger
-from dht.line.log import Tags
 from dht.line.slot import Slot
 from dht.line.webhook import deliver
+from dht.store.log import Tags
 
 GOOD, PIT = encoded(picture("good", 700)), encoded(picture("pit", 700))
 

@@ -5,6 +5,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from dht.runtime.decisions import judge
 from helpers import SHAPE, encoded, picture, save, stranger
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -12,12 +13,11 @@ from PIL import Image
 from safetensors.torch import load
 
 import dht
-from dht import storage
-from dht.network.describer import Describer
-from dht.network.head import Head, Scorer
-from dht.network.memory import Memory
+from dht.core import storage
+from dht.models.extractor import FeatureExtractor
+from dht.models.heads.head import Head, Scorer
+from dht.models.heads.memory import Memory
 from dht.runtime import engines
-from dht.runtime.decisions import judge
 
 IMAGES = [picture(kind, 700 + seed) for kind in ("good", "pit", "scratch") for seed in range(3)]
 
@@ -52,7 +52,7 @@ def test_the_engine_agrees_with_torch(model_path, engine):
     for image in [*IMAGES, smooth]:
         canvas = torch.from_numpy(model.manifest.preprocessing.canvas(image[..., None]))
         with torch.no_grad():
-            probabilities, score, novelty, heatmap = head(Describer(backbone)(canvas[None]))
+            probabilities, score, novelty, heatmap = head(FeatureExtractor(backbone)(canvas[None]))
         result = model.predict_one(image)
         assert scores(result) == pytest.approx(
             torch.cat([probabilities[0], score, novelty]).tolist(), abs=2e-3

@@ -7,7 +7,7 @@ import pytest
 from helpers import command, run, until, write_set
 
 import dht
-from dht import storage
+from dht.core import storage
 
 
 @pytest.mark.parametrize("sign", [signal.SIGKILL, signal.SIGINT])

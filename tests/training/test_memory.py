@@ -3,8 +3,8 @@ import torch
 from helpers import picture, write_set
 
 import dht
-from dht.network.memory import Memory
-from dht.training import memory
+from dht.models.heads.memory import Memory
+from dht.training.estimators import memory
 
 
 def test_strangeness_is_the_smoothed_distance_to_the_nearest_visible_cell():
@@ -29,7 +29,7 @@ def test_rare_cells_are_remembered(monkeypatch):
 
 
 def test_the_memory_needs_two_good_parts(model, tmp_path):
-    assert "strange" in model.manifest.settings["head"]
+    assert "strange" in model.manifest.settings.head
     lone = dht.train(write_set(tmp_path, {"good": 1, "pit": 4}), size=96)
-    assert "strange" not in lone.manifest.settings["head"]
+    assert "strange" not in lone.manifest.settings.head
     assert lone.predict_one(picture("pit", 1)).label == "pit"

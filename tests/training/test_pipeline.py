@@ -6,9 +6,9 @@ import torch
 from helpers import picture, save, write_set
 
 import dht
+from dht.core.options import Options
 from dht.data.layouts import find_samples
 from dht.data.preprocess import Preprocessing
-from dht.options import Options
 from dht.training import features, pipeline
 
 

@@ -9,8 +9,8 @@ from helpers import picture, write_set
 from torch import nn
 
 import dht
+from dht.core.options import Options
 from dht.data.layouts import find_samples
-from dht.options import Options
 from dht.training import augment, compiling, loop, supervised
 from dht.training.features import Features
 from dht.training.fit import fit_head
@@ -211,7 +211,7 @@ def test_pretraining_learns_its_teacher_and_training_uses_the_weights(teacher, d
     ]
     assert losses[1] < 0.7 * losses[0]
     model = dht.train(data, weights=tmp_path / "w.safetensors", size=64)
-    assert model.manifest.settings["options"]["weights"].endswith("w.safetensors")
+    assert model.manifest.settings.options.weights.name == "w.safetensors"
     assert model.manifest.metrics["validation"]["balanced_accuracy"] > 0.5
 
 

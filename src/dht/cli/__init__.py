@@ -7,10 +7,11 @@ from typing import NoReturn
 
 import typer
 
-from dht import __version__, progress
-from dht.cli import inspecting, line, training
+from dht import __version__
+from dht.cli import audit, export, inspecting, judging, line, pretrain, training
 from dht.cli.output import printable
-from dht.errors import DHTError
+from dht.core import progress
+from dht.core.errors import DHTError
 
 app = typer.Typer(
     help="Classify surface defects. New here? Run `dht demo`.",
@@ -20,9 +21,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(training.demo, training.train, inspecting.evaluate, inspecting.predict, inspecting.explain),
-    *(training.audit, inspecting.thresholds, inspecting.info),
-    *(line.export, line.serve, line.watch, training.pretrain),
+    *(training.demo, training.train, judging.evaluate, inspecting.predict, inspecting.explain),
+    *(audit.audit, judging.thresholds, judging.info),
+    *(export.export, line.serve, line.watch, pretrain.pretrain),
 ):
     app.command()(command)
 

@@ -10,9 +10,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 import dht
-from dht import progress
-from dht.cli import options, output
-from dht.errors import DHTError
+from dht.cli import options
+from dht.core import progress
+from dht.core.errors import DHTError
 
 LOG = Path("inspections.sqlite")
 Golden = Annotated[Path | None, Option(help="Labelled images that any model must get right.")]
@@ -27,26 +27,6 @@ def _show_events() -> None:
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     logging.getLogger("dht").addHandler(handler)
     logging.getLogger("dht").setLevel(logging.INFO)
-
-
-def export(
-    model: options.ModelPath,
-    out: Annotated[Path, Option(help="FILE.onnx, or FILE.xml for OpenVINO.")],
-    samples: Annotated[
-        list[str] | None, Option(help="Images to check on; else the training data.")
-    ] = None,
-    int8: Annotated[bool, Option("--int8", help="Quantize, if no decision changes.")] = False,
-    calibrate: Annotated[list[str] | None, Option(help="Images to calibrate INT8 on.")] = None,
-) -> None:
-    """Write one graph, from raw pixels to a decision, and check it against the model."""
-    from dht.export.writer import export as write
-
-    options.check_output(out, model)
-    count = write(dht.load(model), out, samples or (), int8=int8, calibrate=calibrate or ())
-    checked = (
-        f"{count} of your images" if count else "generated images; name real ones with --samples"
-    )
-    output.say(f"{out} gives the model's decisions on {checked}.")
 
 
 def serve(
@@ -67,8 +47,8 @@ def serve(
 ) -> None:
     """Serve predictions and the review page over HTTP."""
     from dht.line import service
-    from dht.line.log import Log
     from dht.line.slot import Slot
+    from dht.store.log import Log
 
     dht.load(model)  # before a log is made for it
     listener = service.listen(host, port, token)
@@ -110,9 +90,9 @@ def watch(
 
     from dht.line.hot_folder import HotFolder
     from dht.line.ledger import Ledger
-    from dht.line.log import Log, Tags
     from dht.line.slot import Slot
     from dht.line.webhook import deliver
+    from dht.store.log import Log, Tags
 
     if not folder.is_dir():
         raise DHTError(f"{folder} is not a folder. Make it, or mount the share.")

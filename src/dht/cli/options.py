@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from dht.errors import DHTError
+from dht.core.errors import DHTError
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .dht file.")]
 Data = Annotated[Path, Argument(help="A folder of labelled images, or a labels file.")]
@@ -71,7 +71,7 @@ def seconds(text: str | None) -> float | None:
 
 def check_output(path: Path, *inputs: Path | None) -> None:
     """Before the work: that `path` can be written, and that writing it destroys no input."""
-    from dht import storage
+    from dht.core import storage
     from dht.data.files import is_image
 
     if any(other and path.resolve() == other.resolve() for other in inputs) or is_image(path):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dht.runtime.decisions import Prediction
+    from dht.core.result import Prediction
     from dht.runtime.manifest import Manifest
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
@@ -40,7 +40,7 @@ def table(rows: Iterable[Sequence[object]]) -> None:
 
 
 def show_evaluation(figures: dict[str, Any], manifest: "Manifest") -> None:
-    from dht.reports import wording
+    from dht.evaluation import wording
 
     say(*wording.verdict(figures, manifest), "")
     table(wording.class_rows(figures))
@@ -76,9 +76,10 @@ def csv_rows(classes: Sequence[str]) -> Callable[["Prediction"], None]:
         )
 
     def row(result: "Prediction") -> None:
-        peak, probabilities = result.peak or {}, result.probabilities or {}
+        peak = (result.peak["x"], result.peak["y"]) if result.peak else (None, None)
+        probabilities = result.probabilities or {}
         values = [getattr(result, name) for name in fields]
-        write([*values, peak.get("x"), peak.get("y"), *map(probabilities.get, classes)])
+        write([*values, *peak, *map(probabilities.get, classes)])
 
     write([*fields, "peak_x", "peak_y", *(f"p_{name}" for name in classes)])
     return row

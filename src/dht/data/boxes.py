@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from xml.etree import ElementTree
 
+from dht.core.errors import DHTError
 from dht.data.names import GOOD, GOOD_NAMES, key
 from dht.data.tables import read_text
-from dht.errors import DHTError
 
 Boxes = list[tuple[str, float]]  # class and area
 RULE = "An image takes the defect class whose boxes cover the most area; one with no box is good."

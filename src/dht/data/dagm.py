@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from dht.core.errors import DHTError
+from dht.core.parallel import ordered_map
 from dht.data.masks import is_marked, is_mask_folder, stem_of_image
 from dht.data.names import DEFECT, GOOD
 from dht.data.tables import read_text
-from dht.errors import DHTError
-from dht.parallel import ordered_map
 
 TEXTURE = re.compile(r"(class\d+)(_def)?", re.IGNORECASE)
 

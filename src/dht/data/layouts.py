@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+from dht.core.errors import DHTError
+from dht.core.sample import Dataset, Sample, Split
 from dht.data import boxes, dagm
 from dht.data.files import is_clutter, is_image, walk
 from dht.data.masks import find_masks
 from dht.data.names import GOOD_NAMES, key, split_named
-from dht.data.samples import Dataset, Sample, Split
 from dht.data.tables import TABLE_SUFFIXES, read_table
-from dht.errors import DHTError
 
 Task = Literal["defect", "texture"]
 HOLDERS = {"image", "images", "img", "imgs", "jpegimages"}  # folders that name no class

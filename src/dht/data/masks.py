@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from dht.core.errors import ImageError
 from dht.data.decode import decode
 from dht.data.names import words
-from dht.errors import ImageError
 
 MASK_FOLDERS = {"label", "labels", "mask", "masks", "groundtruth", "gt", "annotations"}
 MASK_ENDING = re.compile(r"[_\-. ](mask|label|gt|seg)$", re.IGNORECASE)

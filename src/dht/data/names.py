@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from dht.data.samples import Split
-from dht.errors import DHTError
+from dht.core.errors import DHTError
+from dht.core.sample import Split
 
 GOOD, DEFECT = "good", "defect"  # for layouts that do not name their classes
 SPLITS: dict[str, Split] = {

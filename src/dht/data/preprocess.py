@@ -6,11 +6,13 @@ from typing import Annotated, Literal, Self
 
 import cv2
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
+from dht.core.errors import ImageError
+from dht.core.frozen import Frozen
+from dht.core.geometry import Roi
+from dht.core.presets import CELL
 from dht.data.decode import MAX_PIXELS
-from dht.errors import ImageError
-from dht.presets import CELL
 
 Depth = Literal["uint8", "uint16", "float32"]
 Side = Annotated[int, Field(gt=0, multiple_of=CELL)]
@@ -22,20 +24,6 @@ OVERLAP = 2  # cells, so that each is taken from a tile that shows its neighbour
 SIZE_SLACK, SHAPE_SLACK = 1.5, 1.3  # how far beyond the training images another may be
 
 
-class Frozen(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Region(Frozen):
-    x: int = Field(ge=0)
-    y: int = Field(ge=0)
-    width: int = Field(gt=0)
-    height: int = Field(gt=0)
-
-    def fits(self, height: int, width: int) -> bool:
-        return self.x + self.width <= width and self.y + self.height <= height
-
-
 class Sizes(Frozen):
     """The least and the greatest among the training images."""
 
@@ -43,13 +31,17 @@ class Sizes(Frozen):
     width: tuple[int, int]
     aspect: tuple[float, float]  # width over height
 
-    def limits(self) -> list[tuple[float, float]]:
-        spans = (self.height, SIZE_SLACK), (self.width, SIZE_SLACK), (self.aspect, SHAPE_SLACK)
-        return [(low / slack, high * slack) for (low, high), slack in spans]
+    def limits(self) -> dict[str, tuple[float, float]]:
+        slacks = {"height": SIZE_SLACK, "width": SIZE_SLACK, "aspect": SHAPE_SLACK}
+        return {
+            name: (getattr(self, name)[0] / slack, getattr(self, name)[1] * slack)
+            for name, slack in slacks.items()
+        }
 
-    def admit(self, height: int, width: int) -> bool:
-        pairs = zip((height, width, width / height), self.limits(), strict=True)
-        return all(low <= value <= high for value, (low, high) in pairs)
+
+def measures(height: int, width: int, colour: float) -> dict[str, float]:
+    """What the decision rule asks of an image itself."""
+    return {"height": height, "width": width, "aspect": width / height, "colour": colour}
 
 
 class Preprocessing(Frozen):
@@ -60,7 +52,7 @@ class Preprocessing(Frozen):
     height: Side  # of the canvas, to which the whole image is resized
     width: Side
     oversample: tuple[int, int] = (1, 1)  # samples down and across that make one canvas pixel
-    region: Region | None = None
+    region: Roi | None = None
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -99,6 +91,18 @@ class Preprocessing(Frozen):
         x.clip(*CLIP, out=x)
         return x.repeat(self.channels, 2) if x.shape[2] < self.channels else x
 
+    def colour(self, pixels: np.ndarray) -> float:
+        """The most that one pixel's channels differ, as a share of the intensity range.
+
+        `decode` leaves three channels only where they differ, which is all that a model in
+        colour needs to know.
+        """
+        if pixels.shape[2] == 1 or self.channels == 3:
+            return float(pixels.shape[2] == 3)
+        red, green, blue = cv2.split(pixels)
+        apart = max(cv2.norm(green, other, cv2.NORM_INF) for other in (red, blue))
+        return apart / (self.high - self.low)
+
     @property
     def grid(self) -> tuple[int, int]:
         return self.height // CELL, self.width // CELL
@@ -114,9 +118,9 @@ class Preprocessing(Frozen):
             for across in spans(self.grid[1]):
                 yield tuple(zip(down, across, strict=True))
 
-    def area(self, height: int, width: int) -> Region:
+    def area(self, height: int, width: int) -> Roi:
         """The part of an image of this size that the canvas shows."""
-        return self.region or Region(x=0, y=0, width=width, height=height)
+        return self.region or Roi(x=0, y=0, width=width, height=height)
 
 
 def spans(cells: int) -> list[tuple[slice, slice, slice]]:

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from dht import progress
+from dht.core import progress
+from dht.core.errors import ImageError
+from dht.core.parallel import ordered_map
+from dht.core.sample import Sample
 from dht.data.decode import decode
-from dht.data.samples import Sample
-from dht.errors import ImageError
-from dht.parallel import ordered_map
 
 THUMBNAIL = 48  # pixels a side
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from dht.core.errors import DHTError
+from dht.core.sample import Dataset, Sample
 from dht.data.names import key, split_named, words
-from dht.data.samples import Dataset, Sample
-from dht.errors import DHTError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 MAX_BYTES = 200_000_000

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from dht.core.errors import DHTError, ImageError
+from dht.core.result import DECISIONS, Prediction
 from dht.data.decode import decode
 from dht.data.preprocess import LUMA
 from dht.data.synthetic import KINDS, surface
-from dht.errors import DHTError, ImageError
 from dht.runtime import engines
-from dht.runtime.decisions import DECISIONS, Prediction
 from dht.runtime.model import Model
 
 Runner = Callable[[np.ndarray], dict[str, np.ndarray]]

@@ -1,7 +1,8 @@
 """Wraps a model's two graphs in its preprocessing and its decision rule.
 
-These nodes restate `Preprocessing.canvas` and `runtime.decisions`, and `export.check` holds them
-to it. docs/export.md describes the inputs and outputs.
+The decision is built from the model's `Rule`. The other nodes restate `Preprocessing.canvas`, and
+`export.check` holds them to it.
+ docs/export.md describes the inputs and outputs.
 """
 
 import json
@@ -12,13 +13,12 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from dht.core.presets import CELL
+from dht.core.result import ANOMALY, DECISIONS
 from dht.data.preprocess import CLIP, Preprocessing
-from dht.presets import CELL
 from dht.runtime import tiling
-from dht.runtime.decisions import DECISIONS
 from dht.runtime.manifest import Manifest
-
-PASS, REJECT, REVIEW, ERROR = range(len(DECISIONS))
+from dht.runtime.rule import Rule
 
 
 class Nodes:
@@ -47,9 +47,9 @@ class Nodes:
         self.constants += graph.initializer
         return [output.name for output in graph.output]
 
-    def any_of(self, first: str, *others: str) -> str:
+    def chain(self, kind: str, first: str, *others: str) -> str:
         for other in others:
-            first = self.op("Or", first, other)
+            first = self.op(kind, first, other)
         return first
 
 
@@ -90,37 +90,53 @@ def _cells(n: Nodes, p: Preprocessing, canvas: str, backbone: onnx.ModelProto, d
     return n.op("Gather", cells, kept, axis=1)
 
 
-def _decision(n: Nodes, manifest: Manifest) -> None:
-    thresholds, region = manifest.thresholds[-1], manifest.preprocessing.region
-    if manifest.good is None:
-        confidence = n.op("ReduceMax", "probabilities", [1], keepdims=0)
-        is_sure = n.op("GreaterOrEqual", confidence, thresholds.limits.min_confidence)
-        decision = n.op("Where", is_sure, REJECT, REVIEW)
-    else:
-        below = -np.inf if thresholds.pass_below is None else thresholds.pass_below
-        label = n.op("ArgMax", "probabilities", axis=1, keepdims=0)
-        decision = n.op(
-            "Where",
-            n.op("Equal", label, manifest.classes.index(manifest.good)),
-            n.op("Where", n.op("Less", "defect_score", below), PASS, REVIEW),
-            n.op("Where", n.op("Greater", "defect_score", thresholds.reject_above), REJECT, REVIEW),
-        )
+def _signals(n: Nodes, manifest: Manifest) -> dict[str, str]:
+    """The value that stands for each signal of the rule."""
     shape = n.op("Cast", n.op("Shape", "image"), to=TensorProto.FLOAT)
     height, width = n.op("Gather", shape, 1), n.op("Gather", shape, 2)
-    unfamiliar = [n.op("Greater", "novelty", thresholds.limits.max_novelty)]
-    sizes = height, width, n.op("Div", width, height)
-    for value, (low, high) in zip(sizes, manifest.sizes.limits(), strict=True):
-        unfamiliar += [n.op("Less", value, low), n.op("Greater", value, high)]
-    decision = n.op("Where", n.any_of(*unfamiliar), REVIEW, decision)
+    label = n.op("ArgMax", "probabilities", axis=1, keepdims=0)
+
+    def is_label(name: str | None) -> str:
+        return n.op("Gather", [float(each == name) for each in manifest.labels], label)
+
+    signals = {name: name for name in ("defect_score", "novelty", "anomaly_score")}
+    if manifest.preprocessing.channels == 3:
+        pixels = n.op("Cast", "image", to=TensorProto.FLOAT)
+        apart = n.op("Sub", pixels, n.op("Slice", pixels, [1], [2], [3]))
+        signals["colour"] = n.op("ReduceMax", n.op("Abs", apart), [1, 2, 3], keepdims=0)
+    return signals | {
+        "height": height,
+        "width": width,
+        "aspect": n.op("Div", width, height),
+        "confidence": n.op("ReduceMax", "probabilities", [1], keepdims=0),
+        "is_good": is_label(manifest.good),
+        "is_anomaly": is_label(ANOMALY),
+    }
+
+
+def _decision(n: Nodes, manifest: Manifest) -> None:
+    signals, region = _signals(n, manifest), manifest.preprocessing.region
+    *clauses, last = Rule(manifest).clauses
+    decision: str | int = DECISIONS.index(last.decision)
+    for clause in reversed(clauses):
+        if all(each.signal in signals for each in clause.when):  # a grey input has no colour
+            tests = (
+                n.op(
+                    "Greater" if each.is_above else "Less", signals[each.signal], float(each.limit)
+                )
+                for each in clause.when
+            )
+            holds = n.chain("And", *tests)
+            decision = n.op("Where", holds, DECISIONS.index(clause.decision), decision)
 
     checked = n.op("Add", "defect_score", "novelty")
     if manifest.preprocessing.depth == "float32":  # clipping would hide them
         checked = n.op("Add", checked, n.op("ReduceMean", "image", [1, 2, 3], keepdims=0))
     faults = [n.op("IsNaN", checked), n.op("IsInf", checked)]
     if region:
-        faults.append(n.op("Less", height, float(region.y + region.height)))
-        faults.append(n.op("Less", width, float(region.x + region.width)))
-    n.op("Where", n.any_of(*faults), ERROR, decision, out="decision")
+        faults.append(n.op("Less", signals["height"], float(region.y + region.height)))
+        faults.append(n.op("Less", signals["width"], float(region.x + region.width)))
+    n.op("Where", n.chain("Or", *faults), DECISIONS.index("error"), decision, out="decision")
 
 
 def standalone(
@@ -129,7 +145,7 @@ def standalone(
     n, p = Nodes(), manifest.preprocessing
     dim = head.graph.input[0].type.tensor_type.shape.dim[3].dim_value
     outputs: dict[str, Sequence[int]] = {
-        "probabilities": [len(manifest.classes)],
+        "probabilities": [len(manifest.labels)],
         "defect_score": [],
         "novelty": [],
         "heatmap": p.grid,
@@ -150,7 +166,7 @@ def standalone(
     )
     model = helper.make_model(graph, opset_imports=head.opset_import, ir_version=head.ir_version)
     metadata = {
-        "classes": manifest.classes,
+        "classes": manifest.labels,
         "good": manifest.good,
         "decisions": DECISIONS,
         "thresholds": manifest.thresholds[-1].model_dump(),

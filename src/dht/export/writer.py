@@ -8,10 +8,10 @@ from pathlib import Path
 
 import onnx
 
-from dht import progress, storage
+from dht.core import progress, storage
+from dht.core.errors import DHTError
 from dht.data.files import find_images
 from dht.data.layouts import find_samples
-from dht.errors import DHTError
 from dht.export import check
 from dht.export.graph import standalone
 from dht.export.int8 import quantized
@@ -26,7 +26,7 @@ CALIBRATION_TILES = 100
 def _some(model: Model, paths: Sequence[str]) -> list[str]:
     """Evenly through the named images, or else the training data if it is still there."""
     found = list(find_images(paths))
-    if not paths and (source := model.manifest.settings["data"]["source"]):
+    if not paths and (source := model.manifest.settings.data.source):
         with suppress(DHTError, OSError):
             found = [str(sample.path) for sample in find_samples(source).samples]
     canvas = model.manifest.preprocessing

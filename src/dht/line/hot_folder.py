@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
+from dht.core.errors import ImageError
+from dht.core.parallel import ordered_map
+from dht.core.result import Prediction
 from dht.data.decode import decode, read_file
 from dht.data.files import is_image, walk
 from dht.data.survey import digest_of
-from dht.errors import ImageError
 from dht.line.ledger import Ledger, Stamp
-from dht.line.log import Tags
 from dht.line.slot import Slot
-from dht.parallel import ordered_map
-from dht.runtime.decisions import Prediction
 from dht.runtime.model import Model
+from dht.store.log import Tags
 
 logger = logging.getLogger("dht")
 POLL, SETTLE = 0.1, 0.25  # seconds between looks, and without change before a file is read

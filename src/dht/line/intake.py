@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message
 
-from dht.parallel import cores
+from dht.core.parallel import cores
 from dht.runtime.engines import Mode
 
 T = TypeVar("T")

@@ -10,9 +10,9 @@ import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
 
-from dht.line.log import Log, Tags
-from dht.runtime.decisions import Prediction
+from dht.core.result import Prediction
 from dht.runtime.model import Model
+from dht.store.log import Log, Tags
 
 
 @dataclass(frozen=True)

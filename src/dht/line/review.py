@@ -7,16 +7,16 @@ from typing import Annotated, Any
 from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
 from fastapi.responses import FileResponse
 
+from dht.core.geometry import Roi
 from dht.data.decode import decode
 from dht.data.names import match
-from dht.data.preprocess import Region
 from dht.line import summary
 from dht.line.intake import Intake
-from dht.line.log import Log
 from dht.line.schemas import IMAGE_BODY, Correction, problems
 from dht.line.slot import Slot
 from dht.runtime import heatmaps
 from dht.runtime.engines import Mode
+from dht.store.log import Log
 
 PAGE = pathlib.Path(__file__).with_name("page")
 Number = Annotated[int, Path(ge=0, le=2**53)]
@@ -55,7 +55,7 @@ def review_routes(slot: Slot, log: Log, intake: Intake) -> APIRouter:
         if not (stored := log.image(number)):
             raise HTTPException(404, NO_IMAGE)
         content, heat, region = stored
-        pixels, area = decode(content), Region.model_validate_json(region) if region else None
+        pixels, area = decode(content), Roi.model_validate_json(region) if region else None
         picture = heatmaps.overlay(pixels, heat, area) if heatmap else heatmaps.viewable(pixels)
         return Response(heatmaps.encode(picture, ".png"), media_type="image/png")
 
@@ -80,7 +80,7 @@ def review_routes(slot: Slot, log: Log, intake: Intake) -> APIRouter:
                 raise HTTPException(422, result.error)
             picture = heatmaps.overlay(pixels, result.heatmap, model.manifest.preprocessing.region)
             encoded = base64.b64encode(heatmaps.encode(picture)).decode()
-            return result.to_dict() | {"overlay": f"data:image/jpeg;base64,{encoded}"}
+            return {**result.to_dict(), "overlay": f"data:image/jpeg;base64,{encoded}"}
 
         return await intake.run(request, work)
 

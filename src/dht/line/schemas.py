@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from dht.runtime.decisions import Decision
+from dht.core.result import Decision
 
 
 class Problem(BaseModel):

@@ -16,14 +16,14 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from dht import __version__
-from dht.errors import DHTError, ImageError
+from dht.core.errors import DHTError, ImageError
 from dht.line.guard import Guard, is_loopback, problem
 from dht.line.intake import Intake
-from dht.line.log import Log, Tags
 from dht.line.review import PAGE, review_routes
 from dht.line.schemas import IMAGE_BODY, Result, problems
 from dht.line.slot import Slot
 from dht.runtime.engines import Mode
+from dht.store.log import Log, Tags
 
 TAGS = ("part", "lot", "station")
 TAG_PARAMETERS = [{"name": tag, "in": "query", "schema": {"type": "string"}} for tag in TAGS]

@@ -4,12 +4,12 @@ import logging
 import threading
 from pathlib import Path
 
+from dht.core.errors import DHTError
 from dht.data.layouts import find_samples
 from dht.data.names import key
-from dht.errors import DHTError
-from dht.line.log import Log
 from dht.runtime import engines
 from dht.runtime.model import Model, load
+from dht.store.log import Log
 
 logger = logging.getLogger("dht")
 

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from dht.line.log import Log
-from dht.runtime.decisions import DECISIONS
+from dht.core.result import DECISIONS
 from dht.runtime.model import Model
+from dht.store.log import Log
 
 WINDOW, BASELINE, LEAST = 200, 1000, 30  # results
 UNFAMILIAR = 0.1  # a share that is an alert; training aims at 0.02

@@ -5,7 +5,7 @@ import logging
 import threading
 import urllib.request
 
-from dht.errors import DHTError
+from dht.core.errors import DHTError
 from dht.line.ledger import Ledger
 
 logger = logging.getLogger("dht")

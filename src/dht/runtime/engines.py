@@ -14,9 +14,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dht import storage
-from dht.errors import DHTError
-from dht.parallel import cores
+from dht.core import storage
+from dht.core.errors import DHTError
+from dht.core.parallel import cores
 
 Name = Literal["auto", "openvino", "onnxruntime"]
 Device = Literal["auto", "cpu", "cuda"]

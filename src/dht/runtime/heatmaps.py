@@ -3,13 +3,14 @@
 import cv2
 import numpy as np
 
-from dht.data.preprocess import Region
+from dht.core.geometry import Roi
+from dht.core.result import Peak
 
 MAX_OVERLAY = 2048  # pixels a side
 HEAT_COLOUR, WHITE = np.array([255, 40, 0]), np.full(3, 255)
 
 
-def peak_of(heatmap: np.ndarray, area: Region) -> dict[str, int]:
+def peak_of(heatmap: np.ndarray, area: Roi) -> Peak:
     """The hottest cell's centre, drawn towards its warmer neighbours."""
     rows, cols = heatmap.shape
     row, col = divmod(int(heatmap.argmax()), cols)
@@ -39,7 +40,7 @@ def viewable(pixels: np.ndarray, longest: int = MAX_OVERLAY) -> np.ndarray:
 
 
 def overlay(
-    pixels: np.ndarray, heatmap: np.ndarray, region: Region | None, longest: int = MAX_OVERLAY
+    pixels: np.ndarray, heatmap: np.ndarray, region: Roi | None, longest: int = MAX_OVERLAY
 ) -> np.ndarray:
     """The image, reddened where the evidence for a defect lies, with a ring round the peak."""
     picture = viewable(pixels, longest)
@@ -59,7 +60,7 @@ def overlay(
     )
     shown[:] = cv2.add(cv2.multiply(shown, left_over, scale=1 / 255), added)
     if heatmap.max() > 0.25:
-        peak = peak_of(heatmap, Region(x=0, y=0, width=width, height=height))
+        peak = peak_of(heatmap, Roi(x=0, y=0, width=width, height=height))
         radius = max(10, int(0.8 * max(height / heatmap.shape[0], width / heatmap.shape[1])))
         cv2.circle(
             shown, (peak["x"], peak["y"]), radius, (255, 230, 0), 1 + width // 600, cv2.LINE_AA

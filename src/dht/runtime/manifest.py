@@ -1,26 +1,37 @@
 """All that a model file says about itself. docs/model-file.md describes the format."""
 
-from typing import Annotated, Any, Literal, Self
+from datetime import UTC, datetime
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from dht.data.preprocess import Frozen, Preprocessing, Sizes
-from dht.presets import Attention, Norm
+from dht.core.frozen import Frozen
+from dht.core.metrics import Metrics
+from dht.core.presets import Attention, Norm
+from dht.core.records import Checks, Settings
+from dht.data.preprocess import Preprocessing, Sizes
 
-FORMAT = 1
+FORMAT = 2
 MAX_CLASSES = 1000
-DRIFT = "bfloat16_drift"  # its name among the settings
-Rate = Annotated[float, Field(gt=0, lt=1)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 class Limits(Frozen):
     """What the line asks for."""
 
-    max_escape: Rate = 0.01  # of each defect class
-    max_escape_of: dict[str, Rate] = Field(default_factory=dict)  # exceptions, by class
-    max_overkill: Rate = 0.01
-    min_confidence: Rate = 0.75  # where there is no good class
+    max_escape: Share = 0.01  # of each defect class
+    max_escape_of: dict[str, Share] = Field(default_factory=dict)  # exceptions, by class
+    max_overkill: Share = 0.01
+    min_confidence: Share = 0.75  # where there is no good class
     max_novelty: float = Field(default=1.0, gt=0)
+    strict: bool = False  # the user gave an escape limit, so too few defects are no excuse
+
+    def escape_limit(self, label: str) -> float:
+        return self.max_escape_of.get(label, self.max_escape)
 
 
 class Thresholds(Frozen):
@@ -32,50 +43,55 @@ class Thresholds(Frozen):
     reject_above: float
 
 
-class Part(Frozen):
-    """How one part scored under a fit that had not seen it."""
+class Scores(Frozen):
+    """All that a decision rests on."""
 
     label: str
-    score: float  # of its worst image: the lowest for a defect, the highest for a good part
+    confidence: float
+    defect_score: float
+    novelty: float
+    anomaly_score: float = 0.0
+    image: dict[str, float] = Field(default_factory=dict)  # its size, colour, brightness, focus
 
 
-class Drift(Frozen):
-    """The most that bfloat16 moved each score of a training image."""
+class HeldOut(Frozen):
+    """How a training image scored under a fit that had not seen its part."""
 
-    log_odds: float = Field(ge=0)  # of the confidence
-    defect_score: float = Field(ge=0)
-    novelty: float = Field(ge=0)
+    label: str
+    part: int
+    scores: Scores
 
 
 class Network(Frozen):
-    preset: str
-    attention: Attention
-    norm: Norm
+    preset: str  # one of DHT's, or the timm name of another backbone
+    attention: Attention | None = None
+    norm: Norm | None = None
 
 
 class Manifest(Frozen):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     version: str  # of the package that trained it
     created: str
-    classes: list[str] = Field(min_length=2, max_length=MAX_CLASSES)
+    classes: list[str] = Field(min_length=1, max_length=MAX_CLASSES)  # those in the training data
+    labels: list[str]  # of the probabilities: the classes and, with a model of good parts, ANOMALY
     good: str | None
+    has_anomaly_model: bool
     network: Network
     preprocessing: Preprocessing
     sizes: Sizes
+    takes_grey: bool  # whether it was trained on grey images
+    camera: dict[str, tuple[float, float]] = Field(default_factory=dict)  # each measure's range
     thresholds: list[Thresholds] = Field(min_length=1)  # oldest first; the last is in force
-    parts: list[Part]
-    settings: dict[str, Any]
-    metrics: dict[str, Any]
+    held_out: list[HeldOut]
+    settings: Settings
+    checks: Checks = Checks()
+    metrics: dict[Literal["validation", "test"], Metrics]
     trained_on: list[str]  # digests of pixels
-
-    @property
-    def drift(self) -> Drift | None:
-        return Drift(**self.settings[DRIFT]) if DRIFT in self.settings else None
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.good is not None and self.good not in self.classes:
             raise ValueError("the good class is not among the classes")
-        if DRIFT in self.settings:
-            Drift.model_validate(self.settings[DRIFT])
+        if self.labels[: len(self.classes)] != self.classes:
+            raise ValueError("the labels do not begin with the classes")
         return self

@@ -4,25 +4,32 @@ import hashlib
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from functools import cached_property, partial
+from contextlib import suppress
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from dht.core.errors import ImageError
+from dht.core.parallel import cores, ordered_map
+from dht.core.records import Drift
+from dht.core.result import Prediction
 from dht.data.decode import Source, decode, name_of
 from dht.data.files import find_images
-from dht.errors import ImageError
-from dht.parallel import cores, ordered_map
+from dht.data.preprocess import measures
 from dht.runtime import engines, tiling
-from dht.runtime.decisions import Prediction, judge
 from dht.runtime.heatmaps import peak_of
-from dht.runtime.manifest import Drift
+from dht.runtime.judge import result_of, scores_of
+from dht.runtime.manifest import Scores
 from dht.runtime.model_file import BACKBONE, HEAD, ModelFile
 from dht.runtime.precision import is_settled
+from dht.runtime.rule import Rule
 from dht.runtime.thresholds import fit_thresholds, revised
+
+OUTPUTS = ("probabilities", "defect_score", "novelty", "heatmap", "anomaly_score", "camera")
+Outputs = dict[str, np.ndarray]  # of the head, for one image; format 1 has the first four
 
 
 class Model:
@@ -33,6 +40,7 @@ class Model:
     ) -> None:
         self.file, self.manifest = file, file.manifest
         self.classes, self.good = self.manifest.classes, self.manifest.good
+        self.rule = Rule(self.manifest)
         self.hash = hashlib.sha256(file.checksums).hexdigest()[:16]
         self._choice = engine, device
         self._engines: dict[tuple[str, engines.Mode, engines.Precision], engines.Engine] = {}
@@ -41,17 +49,17 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         self.file.write(Path(path))
 
-    def with_manifest(self, **changes: Any) -> "Model":
+    def with_manifest(self, **changes: object) -> "Model":
         manifest = self.manifest.model_copy(update=changes)
         model = Model(ModelFile.build(manifest, self.file.members), *self._choice)
         model._engines = self._engines
         return model
 
-    def with_limits(self, **limits: Any) -> "Model":
+    def with_limits(self, **limits: object) -> "Model":
         """The same network under new thresholds. The keywords are the fields of `Limits`."""
         history = self.manifest.thresholds
         asked = revised(history[-1].limits, self.classes, self.good, **limits)
-        fitted = fit_thresholds(self.manifest.parts, self.classes, self.good, asked)
+        fitted = fit_thresholds(self.manifest.held_out, self.classes, self.good, asked)
         return self.with_manifest(thresholds=[*history, fitted])
 
     def predict(self, images: Iterable[Source] | Source) -> list[Prediction]:
@@ -65,7 +73,7 @@ class Model:
         ):
             images = [images]
         sources = chain.from_iterable(
-            find_images([path]) if (path := name_of(image)) is not None else [image]
+            find_images([path]) if (path := name_of(image)) is not None else [_own_copy(image)]
             for image in images
         )
         first = list(islice(sources, 2))
@@ -94,37 +102,47 @@ class Model:
         precision: engines.Precision | None = None,
     ) -> Prediction:
         """The result for pixels from `decode`. Raises ImageError if they do not suit the model."""
-        canvas = self.manifest.preprocessing.canvas(pixels, name)
-        score = partial(self._score, canvas, pixels.shape[:2], name, mode)
+        preprocessing = self.manifest.preprocessing
+        scores, outputs = self.measure(pixels, name, mode, precision)
+        heatmap = outputs["heatmap"]
+        peak = peak_of(np.nan_to_num(heatmap), preprocessing.area(*pixels.shape[:2]))
+        return result_of(
+            self.manifest, self.rule, name, scores, outputs["probabilities"], peak, heatmap
+        )
+
+    def measure(
+        self,
+        pixels: np.ndarray,
+        name: str | None,
+        mode: engines.Mode,
+        precision: engines.Precision | None = None,
+    ) -> tuple[Scores, Outputs]:
+        """All of `score` that comes before the decision."""
+        preprocessing = self.manifest.preprocessing
+        canvas = preprocessing.canvas(pixels, name)
+        image = measures(pixels.shape[0], pixels.shape[1], preprocessing.colour(pixels))
         if precision is None and self._drift:
             self.prepare(mode)  # now, so that no later part waits for it
-            if is_settled(self.manifest, result := score("bf16"), self._drift):
-                return result
-        return score(precision or "f32")
+            outputs = self._run(canvas, mode, "bf16")
+            scores = scores_of(self.manifest.labels, outputs, image)
+            if is_settled(self.rule, scores, self._drift):
+                return scores, outputs
+        outputs = self._run(canvas, mode, precision or "f32")
+        return scores_of(self.manifest.labels, outputs, image), outputs
 
     @cached_property
     def _drift(self) -> Drift | None:
         """None where bfloat16 is not to be used. Naming an engine asks for plain float32."""
-        (engine, device), drift = self._choice, self.manifest.drift
+        (engine, device), drift = self._choice, self.manifest.settings.bfloat16_drift
         return drift if drift and engine == "auto" and engines.has_bfloat16(device) else None
 
-    def _score(
-        self,
-        canvas: np.ndarray,
-        size: tuple[int, int],
-        name: str | None,
-        mode: engines.Mode,
-        precision: engines.Precision,
-    ) -> Prediction:
+    def _run(self, canvas: np.ndarray, mode: engines.Mode, precision: engines.Precision) -> Outputs:
         preprocessing = self.manifest.preprocessing
         backbone, head = self.engine(BACKBONE, mode, precision), self.engine(HEAD, mode)
         each = ordered_map if mode == "latency" and self._shares_tiles else map
         described = each(lambda tile: backbone(tile)[0][0], tiling.cut(canvas, preprocessing))
         cells = tiling.stitch(described, preprocessing)
-        probabilities, score, novelty, heatmap = (output[0] for output in head(cells[None]))
-        peak = peak_of(np.nan_to_num(heatmap), preprocessing.area(*size))
-        scores = probabilities, float(score), float(novelty)
-        return judge(self.manifest, name, size, *scores, peak=peak, heatmap=heatmap)
+        return {name: each[0] for name, each in zip(OUTPUTS, head(cells[None]), strict=False)}
 
     @cached_property
     def _shares_tiles(self) -> bool:
@@ -150,6 +168,19 @@ class Model:
                     graph, mode, *self._choice, digest=digest, precision=precision
                 )
             return self._engines[key]
+
+
+def _own_copy(image: Source) -> Source:
+    """A stream reads ahead, and a camera may fill the same buffer with its next frame."""
+    if isinstance(image, bytearray | memoryview):
+        return bytes(image)
+    if isinstance(image, np.ndarray):
+        return image.copy()
+    if isinstance(image, Image.Image):
+        with suppress(ImageError):  # it is named when it is scored
+            return decode(image)
+        return b"damaged"
+    return image
 
 
 def load(

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from dht import storage
-from dht.errors import DHTError
+from dht.core import storage
+from dht.core.errors import DHTError
 from dht.runtime.manifest import FORMAT, Manifest
+from dht.runtime.migrations import read_manifest
 
 MANIFEST, CHECKSUMS = "manifest.json", "SHA256SUMS"
 BACKBONE, HEAD, WEIGHTS = "backbone.onnx", "head.onnx", "weights.safetensors"
@@ -26,7 +27,7 @@ class ModelFile:
 
     @cached_property
     def manifest(self) -> Manifest:
-        return Manifest.model_validate_json(self.members[MANIFEST])
+        return read_manifest(self.members[MANIFEST])
 
     @cached_property
     def digests(self) -> dict[str, str]:

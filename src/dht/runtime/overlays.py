@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dht import storage
+from dht.core import storage
+from dht.core.errors import ImageError
+from dht.core.parallel import cores, ordered_map
+from dht.core.result import Prediction
 from dht.data.decode import decode
 from dht.data.files import find_images
-from dht.errors import ImageError
-from dht.parallel import cores, ordered_map
 from dht.runtime import heatmaps
-from dht.runtime.decisions import Prediction
 from dht.runtime.engines import Mode
 from dht.runtime.model import Model
 

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterable
 
-from dht.runtime.decisions import Prediction
-from dht.runtime.manifest import Drift, Manifest
+from dht.core.records import Drift
+from dht.runtime.manifest import Scores
+from dht.runtime.rule import CAMERA, Condition, Rule
 
 GUARD = 4  # times the largest drift that training saw
 SURE = 0.95  # the least confidence
+CAMERA_MARGIN = 0.03  # of a measure of the image, as a share of its limit
 
 
 def _log_odds(confidence: float) -> float:
@@ -16,37 +18,38 @@ def _log_odds(confidence: float) -> float:
     return math.log(capped / (1 - capped))
 
 
-def _scores(result: Prediction, label: str | None) -> tuple[float, float, float]:
-    assert result.probabilities and label and result.novelty is not None
-    odds = _log_odds(max(result.probabilities[label], 1e-30))
-    return odds, result.defect_score or 0.0, result.novelty
-
-
-def drift_between(pairs: Iterable[tuple[Prediction, Prediction]]) -> Drift:
+def drift_between(pairs: Iterable[tuple[Scores, Scores]]) -> Drift:
     """The largest differences between each plain result and its quick one."""
-    gaps = [
-        [abs(a - b) for a, b in zip(*(_scores(r, pair[0].label) for r in pair), strict=True)]
-        for pair in pairs
-    ]
-    odds, score, novelty = (max(column) for column in zip(*gaps, strict=True))
-    return Drift(log_odds=odds, defect_score=score, novelty=novelty)
+    largest = dict.fromkeys(Drift.model_fields, 0.0)
+    for plain, quick in pairs:
+        theirs = _log_odds(quick.confidence) * (1 if quick.label == plain.label else -1)
+        for name in largest:
+            gap = (
+                _log_odds(plain.confidence) - theirs
+                if name == "log_odds"
+                else getattr(plain, name) - getattr(quick, name)
+            )
+            largest[name] = max(largest[name], abs(gap))
+    return Drift(**largest)
 
 
-def is_settled(manifest: Manifest, result: Prediction, drift: Drift) -> bool:
-    """Whether the image is familiar, its label sure, and every threshold far away."""
-    if result.error:
-        return False
-    odds, score, novelty = _scores(result, result.label)
-    thresholds = manifest.thresholds[-1]
-    limits, edges = thresholds.limits, (thresholds.pass_below, thresholds.reject_above)
-    least = max(
-        _log_odds(SURE), _log_odds(max(0.5, limits.min_confidence)) + GUARD * drift.log_odds
-    )
+def is_settled(rule: Rule, scores: Scores, drift: Drift) -> bool:
+    """Whether the image is familiar, its label sure, and every limit of the rule far away."""
+    signals = rule.signals(scores)
+
+    def is_far(condition: Condition) -> bool:
+        signal, limit = condition.signal, condition.limit
+        if signal == "confidence":
+            return _log_odds(scores.confidence) > _log_odds(limit) + GUARD * drift.log_odds
+        if signal in CAMERA:
+            return abs(signals[signal] - limit) > CAMERA_MARGIN * abs(limit)
+        if signal in Drift.model_fields:
+            return abs(signals[signal] - limit) > GUARD * getattr(drift, signal)
+        return True
+
     return (
-        odds > least
-        and novelty + GUARD * drift.novelty < min(1, limits.max_novelty)
-        and (
-            manifest.good is None
-            or all(abs(score - e) > GUARD * drift.defect_score for e in edges if e is not None)
-        )
+        scores.confidence > SURE
+        and _log_odds(scores.confidence) > GUARD * drift.log_odds
+        and scores.novelty + GUARD * drift.novelty < 1
+        and all(is_far(condition) for clause in rule.clauses for condition in clause.when)
     )

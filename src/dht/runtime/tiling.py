@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from dht.core.presets import CELL
 from dht.data.preprocess import Preprocessing
-from dht.presets import CELL
 
 
 def cut(canvas: np.ndarray, preprocessing: Preprocessing) -> Iterator[np.ndarray]:

@@ -2,38 +2,29 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from safetensors.torch import load, save
 
 from dht import __version__
-from dht.network.cost import cost
-from dht.network.head import Head
-from dht.network.model import backbone_bytes
-from dht.presets import PRESETS
-from dht.runtime.decisions import Prediction, judge
-from dht.runtime.manifest import Limits, Manifest, Network, Part
+from dht.core.presets import PRESETS
+from dht.core.records import Settings
+from dht.core.result import Prediction
+from dht.data.preprocess import measures
+from dht.models.backbones.dht import backbone_bytes
+from dht.models.cost import cost
+from dht.models.heads.head import Head
+from dht.runtime.judge import result_of, scores_of
+from dht.runtime.manifest import HeldOut, Limits, Manifest, Network, now
 from dht.runtime.model import Model
 from dht.runtime.model_file import BACKBONE, HEAD, WEIGHTS, ModelFile
-from dht.runtime.thresholds import fit_thresholds, now
-from dht.training.calibration import Validation
+from dht.runtime.thresholds import fit_thresholds
+from dht.training.estimators.calibration import Validation
+from dht.training.estimators.novelty import fit_novelty
 from dht.training.fit import Fit
 from dht.training.graphs import trace
-from dht.training.labelled import Labelled
-from dht.training.novelty import fit_novelty
 from dht.training.sizes import sizes_of
 
 OUTPUTS = ("probabilities", "defect_score", "novelty", "heatmap")
-
-
-def _worst_of_each_part(held: Labelled, scores: list[float]) -> list[Part]:
-    by_part: dict[tuple[str, int], list[float]] = {}
-    for picture, part, score in zip(held.pictures, held.parts.tolist(), scores, strict=True):
-        by_part.setdefault((picture.sample.label, part), []).append(score)
-    return [
-        Part(label=label, score=max(each) if label == held.good else min(each))
-        for (label, _), each in by_part.items()
-    ]
 
 
 @torch.no_grad()
@@ -48,22 +39,40 @@ def assemble(fit: Fit, limits: Limits, settings: dict[str, Any]) -> tuple[Model,
     probabilities, scores, novelty = head.conclude(fit.logits, distance[rows], fit.oddest[rows])
 
     held = labelled.take(rows)
-    parts = _worst_of_each_part(held, scores.tolist()) if labelled.good is not None else []
+    columns = dict(zip(OUTPUTS, (probabilities, scores, novelty), strict=False))
+    held_out = [
+        HeldOut(
+            label=picture.sample.label,
+            part=int(held.parts[row]),
+            scores=scores_of(
+                labelled.classes,
+                {name: column[row].numpy() for name, column in columns.items()},
+                measures(picture.height, picture.width, float(picture.channels == 3)),
+            ),
+        )
+        for row, picture in enumerate(held.pictures)
+    ]
     preset = next(n for n, a in PRESETS.items() if (a.width, a.depths) == (arch.width, arch.depths))
     parameters, macs = cost(features.backbone, *preprocessing.tile_shape)
     manifest = Manifest(
         version=__version__,
         created=now(),
         classes=labelled.classes,
+        labels=labelled.classes,
         good=labelled.good,
+        has_anomaly_model=False,
+        takes_grey=any(picture.channels == 1 for picture in labelled.pictures),
         network=Network(preset=preset, attention=arch.attention, norm=arch.norm),
         preprocessing=preprocessing,
         sizes=sizes_of(labelled.pictures),
-        thresholds=[fit_thresholds(parts, labelled.classes, labelled.good, limits)],
-        parts=parts,
-        settings=settings
-        | {"head": fit.settings, "parameters": parameters}
-        | {"macs": macs * len(list(preprocessing.tiles()))},
+        thresholds=[fit_thresholds(held_out, labelled.classes, labelled.good, limits)],
+        held_out=held_out,
+        settings=Settings(
+            **settings,
+            head=fit.settings,
+            parameters=parameters,
+            macs=macs * len(list(preprocessing.tiles())),
+        ),
         metrics={},
         trained_on=sorted({picture.digest for picture in labelled.pictures}),
     )
@@ -76,9 +85,8 @@ def assemble(fit: Fit, limits: Limits, settings: dict[str, Any]) -> tuple[Model,
         HEAD: trace(head, (1, *preprocessing.grid, features.dim), "cells", OUTPUTS),
         WEIGHTS: save(tensors),
     }
-    columns = held.pictures, np.asarray(probabilities), scores.tolist(), novelty.tolist()
-    predictions = [
-        judge(manifest, str(picture.sample.path), (picture.height, picture.width), *scored)
-        for picture, *scored in zip(*columns, strict=True)
+    model = Model(ModelFile.build(manifest, members))
+    return model, [
+        result_of(manifest, model.rule, str(picture.sample.path), each.scores, row.numpy())
+        for picture, each, row in zip(held.pictures, held_out, probabilities, strict=True)
     ]
-    return Model(ModelFile.build(manifest, members)), predictions

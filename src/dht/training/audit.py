@@ -3,11 +3,11 @@
 import os
 from dataclasses import dataclass, replace
 
+from dht.core.options import Options
 from dht.data.audit import Finding, quick_checks
 from dht.data.copies import parts
 from dht.data.survey import survey
-from dht.options import Options
-from dht.reports.evaluation import Evaluation
+from dht.evaluation.evaluation import Evaluation
 from dht.training import pipeline
 
 

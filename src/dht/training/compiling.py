@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from dht import progress
+from dht.core import progress
 from dht.training import devices
 
 COMPILED_ON = ("cuda",)  # a CPU would need a C++ compiler, and its runs would no longer repeat

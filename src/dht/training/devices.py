@@ -6,7 +6,7 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 
-from dht.errors import DHTError
+from dht.core.errors import DHTError
 
 T = TypeVar("T")
 

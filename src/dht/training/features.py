@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from dht import __version__, progress, storage
+from dht import __version__
+from dht.core import progress, storage
+from dht.core.errors import DHTError
+from dht.core.parallel import cores, ordered_map
 from dht.data.decode import decode
 from dht.data.preprocess import Preprocessing
 from dht.data.survey import Picture, digest_of
-from dht.errors import DHTError
-from dht.network.describer import Describer
-from dht.network.model import DHT, backbone_bytes
-from dht.parallel import cores, ordered_map
+from dht.models.backbones.dht import DHT, backbone_bytes
+from dht.models.extractor import FeatureExtractor
 from dht.runtime import engines, tiling
 from dht.training.graphs import trace
 
@@ -36,31 +37,31 @@ def canvas_of(picture: Picture, preprocessing: Preprocessing) -> np.ndarray:
 
 
 class Features:
-    """`describer` takes tiles to cells of `dim` features, and `identity` names its weights."""
+    """`extractor` takes tiles to cells of `dim` features, and `identity` names its weights."""
 
     def __init__(
         self,
-        describer: nn.Module,
+        extractor: nn.Module,
         dim: int,
         identity: str,
         preprocessing: Preprocessing,
         device: torch.device,
     ) -> None:
-        self.describer, self.dim, self.identity = describer, dim, identity
+        self.extractor, self.dim, self.identity = extractor, dim, identity
         self.preprocessing, self.device = preprocessing, device
         self.cells = preprocessing.grid[0] * preprocessing.grid[1]
 
     @classmethod
     def of(cls, backbone: DHT, preprocessing: Preprocessing, device: torch.device) -> "Features":
-        describer = Describer(backbone)
+        extractor = FeatureExtractor(backbone)
         identity = hashlib.sha256(backbone_bytes(backbone) + repr(backbone.arch).encode())
-        dim = describer.dim(preprocessing.channels)
-        return cls(describer, dim, identity.hexdigest(), preprocessing, device)
+        dim = extractor.dim(preprocessing.channels)
+        return cls(extractor, dim, identity.hexdigest(), preprocessing, device)
 
     @property
     def backbone(self) -> DHT:
-        assert isinstance(self.describer, Describer)
-        return self.describer.backbone
+        assert isinstance(self.extractor, FeatureExtractor)
+        return self.extractor.backbone
 
     @cached_property
     def graph(self) -> bytes:
@@ -68,7 +69,7 @@ class Features:
         if key not in _graphs:
             for stale in list(_graphs)[:-5]:
                 del _graphs[stale]
-            _graphs[key] = trace(self.describer, (1, *key[1]), "tile", ["cells"])
+            _graphs[key] = trace(self.extractor, (1, *key[1]), "tile", ["cells"])
         return _graphs[key]
 
     @cached_property
@@ -98,14 +99,14 @@ class Features:
 
     def describe_in_torch(self, canvases: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
         """The same, in batches of tiles, for a GPU."""
-        describer = deepcopy(self.describer).to(self.device).eval()
+        extractor = deepcopy(self.extractor).to(self.device).eval()
         tiles = (tile for canvas in canvases for tile in tiling.cut(canvas, self.preprocessing))
         height, width, _ = self.preprocessing.tile_shape
 
         def described() -> Iterator[np.ndarray]:
             while batch := list(islice(tiles, max(1, GPU_BATCH_PIXELS // (height * width)))):
                 with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-                    cells = describer(torch.from_numpy(np.concatenate(batch)).to(self.device))
+                    cells = extractor(torch.from_numpy(np.concatenate(batch)).to(self.device))
                 yield from cells.cpu().numpy()
 
         stream, count = described(), len(list(self.preprocessing.tiles()))

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dht import progress
-from dht.network.head import Scorer
-from dht.training import branches
-from dht.training.calibration import Validation, spread
+from dht.core import progress
+from dht.models.heads.head import Scorer
+from dht.training.estimators import branches
+from dht.training.estimators.calibration import Validation, spread
+from dht.training.estimators.pooled import Pooled
 from dht.training.features import Features
 from dht.training.labelled import Labelled
-from dht.training.pooled import Pooled
 
 BRANCHES = "peak", "mean", "odd", "strange"
 LEVELS, LEVELS_HANDICAP = "levels only", 0.1  # in log loss

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from dht.network.norm import precomputed
+from dht.models.backbones.norm import precomputed
 from dht.runtime.engines import BATCH
 
 OPSET = 20

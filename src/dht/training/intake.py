@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dht import progress
+from dht.core import progress
+from dht.core.errors import DHTError
+from dht.core.options import Options
+from dht.core.sample import Dataset
 from dht.data import copies, splits
 from dht.data.audit import Finding, quick_checks
 from dht.data.names import good_class
-from dht.data.samples import Dataset
 from dht.data.survey import Picture, survey
-from dht.errors import DHTError
-from dht.options import Options
 from dht.runtime.manifest import MAX_CLASSES
 from dht.training.labelled import Labelled
 

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 
-from dht import progress, storage
-from dht.errors import DHTError
+from dht.core import progress, storage
+from dht.core.errors import DHTError
 from dht.training import devices
 from dht.training.compiling import Passes
 

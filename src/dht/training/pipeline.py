@@ -8,16 +8,16 @@ from typing import Any
 
 import torch
 
-from dht import progress, storage
+from dht.core import progress, storage
+from dht.core.errors import DHTError
+from dht.core.options import Options
+from dht.core.presets import architecture
+from dht.core.sample import Dataset
 from dht.data.audit import Finding
 from dht.data.layouts import find_samples, one_spelling
 from dht.data.preprocess import Preprocessing
-from dht.data.samples import Dataset
-from dht.errors import DHTError
-from dht.network.model import DHT, create_model, load_backbone
-from dht.options import Options
-from dht.presets import architecture
-from dht.reports.evaluation import Evaluation, evaluate_pictures
+from dht.evaluation.evaluation import Evaluation, evaluate_pictures
+from dht.models.backbones.dht import DHT, create_model, load_backbone
 from dht.runtime.manifest import Limits
 from dht.runtime.model import Model
 from dht.runtime.thresholds import revised
@@ -53,7 +53,7 @@ def read(data: str | os.PathLike[str], options: Options) -> Dataset:
         progress.note(note)
     samples = dataset.samples
     if options.corrections:
-        from dht.line.log import corrections
+        from dht.store.corrections import corrections
 
         corrected = corrections(options.corrections)
         progress.note(f"Added {len(corrected):,} images that were labelled in review.")
@@ -90,7 +90,7 @@ def run(dataset: Dataset, options: Options) -> Outcome:
         "findings": [asdict(each) | {"files": len(each.files)} for each in intake.findings],
     }
     model, predictions = assemble(fit, limits, settings)
-    model = with_drift(model, fit.labelled, predictions)
+    model = with_drift(model, fit.labelled, [each.scores for each in model.manifest.held_out])
     samples = [picture.sample for picture in held.pictures]
     validation = Evaluation(model, f"{method}, by part", samples, predictions, held.parts)
     test = evaluate_pictures(model, intake.test, "the test split") if intake.test else None

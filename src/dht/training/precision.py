@@ -1,12 +1,15 @@
 """Measures how far bfloat16 moves a new model's scores, where it may be worth using."""
 
-from dht import progress
+import math
+from collections.abc import Sequence
+
+from dht.core import progress
+from dht.core.parallel import ordered_map
+from dht.core.records import Drift
 from dht.data.decode import decode
 from dht.data.survey import Picture
-from dht.parallel import ordered_map
 from dht.runtime import engines
-from dht.runtime.decisions import Prediction
-from dht.runtime.manifest import DRIFT, Drift
+from dht.runtime.manifest import Scores
 from dht.runtime.model import Model
 from dht.runtime.precision import drift_between, is_settled
 from dht.training.labelled import Labelled
@@ -16,24 +19,27 @@ LEAST_SETTLED = 0.8  # below this share, computing the rest twice costs what the
 NO_DRIFT = Drift(log_odds=0, defect_score=0, novelty=0)
 
 
-def with_drift(model: Model, labelled: Labelled, held_out: list[Prediction]) -> Model:
+def with_drift(model: Model, labelled: Labelled, held_out: Sequence[Scores]) -> Model:
     """The model, with its drift recorded if most held-out results would stand under it."""
 
     def is_worthwhile(drift: Drift) -> bool:
-        settled = sum(is_settled(model.manifest, result, drift) for result in held_out)
+        settled = sum(is_settled(model.rule, scores, drift) for scores in held_out)
         return settled >= LEAST_SETTLED * len(held_out)
 
-    def both_ways(picture: Picture) -> tuple[Prediction, Prediction]:
+    def both_ways(picture: Picture) -> tuple[Scores, Scores]:
         pixels = decode(picture.sample.path)
-        plain, quick = (model.score(pixels, None, "throughput", way) for way in ("f32", "bf16"))
+        plain, quick = (
+            model.measure(pixels, None, "throughput", way)[0] for way in ("f32", "bf16")
+        )
         return plain, quick
 
     if len(held_out) < LEAST_IMAGES or not is_worthwhile(NO_DRIFT) or not engines.has_bfloat16():
         return model
     with progress.busy("Checking bfloat16"):
         pairs = list(ordered_map(both_ways, labelled.take(labelled.at_most(CHECKED)).pictures))
-    if any(result.error for pair in pairs for result in pair):
+    if not all(math.isfinite(each.defect_score + each.novelty) for pair in pairs for each in pair):
         return model
     if not is_worthwhile(drift := drift_between(pairs)):
         return model
-    return model.with_manifest(settings=model.manifest.settings | {DRIFT: drift.model_dump()})
+    settings = model.manifest.settings.model_copy(update={"bfloat16_drift": drift})
+    return model.with_manifest(settings=settings)

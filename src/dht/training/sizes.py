@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from dht import progress
-from dht.data.preprocess import DEPTH_WORDS, Preprocessing, Region, Sizes
+from dht.core import progress
+from dht.core.errors import DHTError
+from dht.core.geometry import Roi
+from dht.core.presets import CELL
+from dht.data.preprocess import DEPTH_WORDS, Preprocessing, Sizes
 from dht.data.survey import Picture
-from dht.errors import DHTError
-from dht.presets import CELL
-from dht.training.calibration import Validation
+from dht.training.estimators.calibration import Validation
 from dht.training.fit import Fit
 from dht.training.labelled import Labelled
 
@@ -54,7 +55,7 @@ def intensity_range(pictures: Sequence[Picture]) -> tuple[float, float]:
 class Canvases:
     """The canvases that suit a set of images, each named by the side of a square of its area."""
 
-    def __init__(self, pictures: Sequence[Picture], region: Region | None) -> None:
+    def __init__(self, pictures: Sequence[Picture], region: Roi | None) -> None:
         common, _ = Counter(picture.depth for picture in pictures).most_common(1)[0]
         for picture in pictures:
             if picture.depth != common:

@@ -12,17 +12,17 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dht import progress, storage
-from dht.errors import DHTError
-from dht.network.describer import Describer, Normalize
-from dht.network.head import Scorer
-from dht.network.model import DHT
-from dht.options import Options
-from dht.parallel import ordered_map
-from dht.presets import architecture
+from dht.core import progress, storage
+from dht.core.errors import DHTError
+from dht.core.options import Options
+from dht.core.parallel import ordered_map
+from dht.core.presets import architecture
+from dht.models.backbones.dht import DHT
+from dht.models.extractor import FeatureExtractor, Normalize
+from dht.models.heads.head import Scorer
 from dht.training import devices
 from dht.training.augment import augment, harmless_changes
-from dht.training.calibration import Validation
+from dht.training.estimators.calibration import Validation
 from dht.training.features import Features, canvas_of
 from dht.training.fit import Fit, fit_head
 from dht.training.labelled import Labelled
@@ -53,10 +53,10 @@ class Scored(nn.Module):
 
     def __init__(self, backbone: DHT, scorer: Scorer) -> None:
         super().__init__()
-        self.describer, self.scorer = Describer(backbone), scorer
+        self.extractor, self.scorer = FeatureExtractor(backbone), scorer
 
     def forward(self, canvases: Tensor) -> Tensor:
-        cells = self.describer(canvases)
+        cells = self.extractor(canvases)
         with torch.autocast(cells.device.type, enabled=False):
             return self.scorer(cells.float())
 

@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dht import storage
-from dht.errors import DHTError
-from dht.network.describer import Describer
-from dht.network.model import DHT, backbone_bytes, create_model
-from dht.presets import CELL
+from dht.core import storage
+from dht.core.errors import DHTError
+from dht.core.presets import CELL
+from dht.models.backbones.dht import DHT, backbone_bytes, create_model
+from dht.models.extractor import FeatureExtractor
 from dht.training import devices
 from dht.training.loop import Loop, Plan
 from dht.training.pretraining.own_images import OwnImages
@@ -76,12 +76,12 @@ class Student(nn.Module):
     def __init__(self, backbone: DHT, width: int) -> None:
         super().__init__()
         third, fourth = backbone.arch.channels[2:]
-        self.describer = Describer(backbone)
+        self.extractor = FeatureExtractor(backbone)
         self.from_third = nn.Sequential(nn.LayerNorm(third), nn.Linear(third, width))
         self.from_fourth, self.from_mean = nn.Linear(fourth, 4 * width), nn.Linear(fourth, width)
 
     def forward(self, images: Tensor, patches: Tensor, whole: Tensor) -> Tensor:
-        *_, third, fourth = self.describer.maps(images.permute(0, 2, 3, 1))
+        *_, third, fourth = self.extractor.maps(images.permute(0, 2, 3, 1))
         unfolded = F.pixel_shuffle(self.from_fourth(fourth).permute(0, 3, 1, 2), 2).permute(
             0, 2, 3, 1
         )
@@ -93,7 +93,7 @@ class Student(nn.Module):
 
 def _optimizers(student: Student, rate: float) -> list[torch.optim.Optimizer]:
     """Muon for the blocks' matrices, and AdamW for the rest."""
-    blocks = student.describer.backbone.stages.modules()
+    blocks = student.extractor.backbone.stages.modules()
     matrices = [module.weight for module in blocks if isinstance(module, nn.Linear)]
     rest = [p for p in student.parameters() if all(p is not matrix for matrix in matrices)]
     muon = torch.optim.Muon(matrices, rate, weight_decay=0.02, adjust_lr_fn="match_rms_adamw")

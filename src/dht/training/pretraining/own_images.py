@@ -6,13 +6,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from dht import progress
+from dht.core import progress
+from dht.core.errors import DHTError
+from dht.core.parallel import ordered_map
+from dht.core.sample import Sample
 from dht.data.decode import decode
 from dht.data.files import find_images
-from dht.data.samples import Sample
 from dht.data.survey import survey
-from dht.errors import DHTError
-from dht.parallel import ordered_map
 from dht.training.sizes import intensity_range
 
 

@@ -1,0 +1,1 @@
+"""Typed values and small tools that every other package shares."""

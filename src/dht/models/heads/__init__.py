@@ -1,0 +1,1 @@
+"""What is fitted to a job, on top of a backbone."""

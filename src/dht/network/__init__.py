@@ -1,1 +1,0 @@
-"""The DHT network, in torch."""

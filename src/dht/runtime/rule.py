@@ -1,0 +1,117 @@
+"""The decision rule, as data. Prediction, the export, the stated rates and the bfloat16 guard all
+derive from it."""
+
+import math
+from dataclasses import dataclass
+
+from dht.core.result import ANOMALY, Decision
+from dht.runtime.manifest import Manifest, Scores
+
+COLOUR = 0.02  # of the intensity range: channels further apart than this are no rounding error
+CAMERA = {  # a measure of the image, and the reasons for one below and above its range
+    "brightness": ("darker than training", "brighter than training"),
+    "contrast": ("far less contrast than training", "far more contrast than training"),
+    "sharpness": ("out of focus", "noisier than training"),
+}
+
+
+@dataclass(frozen=True)
+class Condition:
+    """`signal` is `is_good`, `is_anomaly`, a field of `Scores` or a measure in its `image`."""
+
+    signal: str
+    is_above: bool  # or else below
+    limit: float
+
+    def holds(self, signals: dict[str, float]) -> bool:
+        value = signals.get(self.signal, math.nan)
+        return value > self.limit if self.is_above else value < self.limit
+
+
+def above(signal: str, limit: float) -> Condition:
+    return Condition(signal, True, limit)
+
+
+def below(signal: str, limit: float) -> Condition:
+    return Condition(signal, False, limit)
+
+
+@dataclass(frozen=True)
+class Clause:
+    when: tuple[Condition, ...]
+    decision: Decision
+    reason: str  # may hold {label}, {width} and {height}
+
+
+class Rule:
+    """The first clause whose conditions all hold decides. The last has none."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self.good = manifest.good
+        self.clauses = [*_on_the_image(manifest), *_on_the_scores(manifest)]
+
+    def signals(self, scores: Scores) -> dict[str, float]:
+        return scores.image | {
+            "is_good": scores.label == self.good,
+            "is_anomaly": scores.label == ANOMALY,
+            "confidence": scores.confidence,
+            "defect_score": scores.defect_score,
+            "novelty": scores.novelty,
+            "anomaly_score": scores.anomaly_score,
+        }
+
+    def decide(self, scores: Scores) -> tuple[Decision, str]:
+        signals = self.signals(scores)
+        clause = next(c for c in self.clauses if all(each.holds(signals) for each in c.when))
+        return clause.decision, clause.reason.format(label=scores.label, **scores.image)
+
+
+def _on_the_image(manifest: Manifest) -> list[Clause]:
+    """No score is trusted for an image that was not taken as the training images were."""
+    size = "{width:.0f}x{height:.0f} is unlike the training images' size or shape"
+    reasons = [
+        (condition, size)
+        for signal, (low, high) in manifest.sizes.limits().items()
+        for condition in (below(signal, low), above(signal, high))
+    ]
+    if manifest.preprocessing.channels == 1:
+        reasons.append((above("colour", COLOUR), "in colour, but the training images were grey"))
+    elif not manifest.takes_grey:
+        reasons.append((below("colour", 1e-9), "grey, but the training images were in colour"))
+    for signal, (low, high) in manifest.camera.items():
+        reasons += zip((below(signal, low), above(signal, high)), CAMERA[signal], strict=True)
+    return [Clause((condition,), "review", reason) for condition, reason in reasons]
+
+
+def _on_the_scores(manifest: Manifest) -> list[Clause]:
+    thresholds = manifest.thresholds[-1]
+    limits = thresholds.limits
+    unfamiliar = Clause(
+        (above("novelty", limits.max_novelty),), "review", "unlike the training images"
+    )
+    if manifest.good is None:
+        unsure = below("confidence", limits.min_confidence)
+        return [
+            unfamiliar,
+            Clause((unsure,), "review", "unsure which defect"),
+            Clause((), "reject", "looks like '{label}'"),
+        ]
+    is_good, is_defect = above("is_good", 0.5), below("is_good", 0.5)
+    is_sure = above("defect_score", thresholds.reject_above)
+    rejects = [Clause((is_defect, is_sure), "reject", "looks like '{label}'")]
+    if manifest.has_anomaly_model:
+        untaught = Clause((above("is_anomaly", 0.5), is_sure), "reject", "unlike the good parts")
+        unlike = Clause(
+            (is_good, above("anomaly_score", 1)), "review", "not quite like the good parts"
+        )
+        clauses = [untaught, *rejects, unlike, unfamiliar]
+    else:  # a classifier alone says nothing sure of an image unlike its own
+        clauses = [unfamiliar, *rejects]
+    if thresholds.pass_below is not None:
+        is_clear = below("defect_score", thresholds.pass_below)
+        clauses.append(Clause((is_good, is_clear), "pass", "looks like the good parts"))
+    return [
+        *clauses,
+        Clause((is_good,), "review", "looks good, but not surely enough for the escape limit"),
+        Clause((), "review", "may be '{label}', but good parts can score as high"),
+    ]

@@ -1,0 +1,1 @@
+"""The inspection log. No torch."""

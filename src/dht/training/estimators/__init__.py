@@ -1,0 +1,1 @@
+"""Fitting the heads on frozen features."""

@@ -1,0 +1,91 @@
+import runpy
+
+import pytest
+import torch
+from helpers import SHARED
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import load_file
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+import dht
+from dht.core.presets import PRESETS
+from dht.models.cost import cost
+
+SWITCHES = [{"attention": a} for a in ("window", "pooling")] + [
+    {"norm": n} for n in ("layer", "batch", "instance")
+]
+
+
+@pytest.fixture(scope="module")
+def nano():
+    return dht.create_model("nano").eval()
+
+
+@pytest.mark.parametrize(
+    ("preset", "switches"), [(p, {}) for p in PRESETS] + [("nano", s) for s in SWITCHES]
+)
+def test_contract(preset, switches):
+    model, x = dht.create_model(preset, num_classes=5, **switches), torch.randn(2, 3, 50, 70)
+    maps = model.forward_intermediates(x)
+    width = PRESETS[preset].width
+    assert [m.shape for m in maps] == [(2, width << i, 16 >> i, 24 >> i) for i in range(4)]
+    logits = model(x)
+    torch.testing.assert_close(logits, model.forward_head(model.forward_features(x)))
+    assert logits.shape == (2, 5)
+    logits.square().sum().backward()
+    assert all(p.grad is not None and p.grad.isfinite().all() for p in model.parameters())
+
+
+def test_paper_is_table_1():
+    model = dht.create_model("paper")
+    stages = [(len(stage), stage[-1].fc2.out_features, stage[-1].heads) for stage in model.stages]
+    assert stages == [(4, 96, 3), (4, 192, 6), (12, 384, 12), (4, 768, 24)]
+    assert round(cost(model, 224, 224)[0] / 1e6, 1) == 52.4
+
+
+@pytest.mark.parametrize("shape", [(224, 224), (96, 640), (480, 512)])
+def test_agrees_with_the_reference(nano, shape):
+    if not (starter := SHARED / "starter").exists():
+        pytest.skip("the reference implementation is not beside this checkout")
+    reference = runpy.run_path(starter / "reference_model.py")["Backbone"]()
+    reference.load_state_dict(load_file(starter / "nano.safetensors"))
+    x = torch.randn(1, 3, *shape, generator=torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        for ours, theirs in zip(nano.forward_intermediates(x), reference(x), strict=True):
+            torch.testing.assert_close(ours.permute(0, 2, 3, 1), theirs, atol=2e-3, rtol=1e-3)
+
+
+def test_cost_is_linear_in_area_from_448_up(nano):
+    macs = [cost(nano, *shape)[1] for shape in ((448, 448), (448, 1792), (896, 896), (1344, 1344))]
+    assert [each / macs[0] for each in macs] == pytest.approx([1, 4, 4, 9], rel=0.05)
+
+
+def test_counts_as_torch_does(nano):
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        nano(torch.zeros(1, 3, 224, 352))
+    assert cost(nano, 224, 352)[1] == counter.get_total_flops() // 2
+
+
+@settings(max_examples=15)
+@given(height=st.integers(16, 300), width=st.integers(16, 300))
+def test_any_size_works_and_batches_do_not_mix(nano, height, width):
+    x = torch.randn(2, 1, height, width)
+    with torch.no_grad():
+        torch.testing.assert_close(
+            nano(x)[1:], nano(x[1:].expand(-1, 3, -1, -1)), atol=1e-3, rtol=1e-3
+        )
+
+
+def test_refuses_what_it_does_not_have():
+    with pytest.raises(dht.DHTError, match="no preset 'huge'"):
+        dht.create_model("huge")
+    with pytest.raises(dht.DHTError, match="no weights are shipped"):
+        dht.create_model("nano", pretrained=True, norm="layer")
+
+
+def test_a_block_compiles_as_one_graph():
+    block, x = dht.create_model().stages[1][0], torch.randn(2, 16, 24, 32)
+    compiled = torch.compile(block, backend="eager", fullgraph=True, dynamic=False)
+    torch.testing.assert_close(compiled(x), block(x))

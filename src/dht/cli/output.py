@@ -5,9 +5,10 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from dht.core.metrics import Metrics
     from dht.core.result import Prediction
     from dht.runtime.manifest import Manifest
 
@@ -39,7 +40,7 @@ def table(rows: Iterable[Sequence[object]]) -> None:
         )
 
 
-def show_evaluation(figures: dict[str, Any], manifest: "Manifest") -> None:
+def show_evaluation(figures: "Metrics", manifest: "Manifest") -> None:
     from dht.evaluation import wording
 
     say(*wording.verdict(figures, manifest), "")

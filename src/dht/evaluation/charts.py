@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from dht.core.metrics import Metrics
 from dht.evaluation.evaluation import Evaluation
 
 POINTS = 300
@@ -41,7 +42,7 @@ def trade_off(evaluation: Evaluation) -> dict[str, Any] | None:
     }
 
 
-def reliability(figures: dict[str, Any]) -> dict[str, Any]:
+def reliability(figures: Metrics) -> dict[str, Any]:
     return {
         "line": [(0, 0), (1, 1)],
         "dots": [

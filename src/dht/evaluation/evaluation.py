@@ -4,12 +4,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from dht.core import progress
 from dht.core.errors import DHTError
+from dht.core.metrics import Metrics
 from dht.core.result import Prediction
 from dht.core.sample import Sample
 from dht.data import copies
@@ -71,7 +72,7 @@ class Evaluation:
         ]
 
     @cached_property
-    def metrics(self) -> dict[str, Any]:
+    def metrics(self) -> Metrics:
         classes, rows = self.model.classes, self.scored
         truth = np.array([classes.index(self.truth[row]) for row in rows], int)
         predicted = np.array(
@@ -89,13 +90,14 @@ class Evaluation:
         if self.model.good is not None:
             figures |= metrics.line_outcomes(decisions, labels == self.model.good, self.parts)
         unknown = sorted(set(self.truth) - set(classes))
-        return figures | {
+        figures |= {
             "unknown_classes": {
                 name: metrics.shares(decisions[labels == name]) for name in unknown
             },
             "trained_on": self.trained_on,
             "errors": [*self.broken, *(p.error for p in self.predictions if p.error)],
         }
+        return cast(Metrics, figures)
 
 
 def evaluate_pictures(model: Model, pictures: Sequence[Picture], scope: str) -> Evaluation:
@@ -123,6 +125,6 @@ def evaluate_data(
     return replace(evaluation, broken=broken)
 
 
-def evaluate(model: Model, data: str | os.PathLike[str]) -> dict[str, Any]:
+def evaluate(model: Model, data: str | os.PathLike[str]) -> Metrics:
     """What `dht evaluate --json` prints."""
     return evaluate_data(model, data).metrics

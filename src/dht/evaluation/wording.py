@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from dht.core.statistics import parts_to_show
+from dht.core.metrics import Metrics, Rate
+from dht.core.statistics import parts_to_resolve, parts_to_show
 from dht.data.preprocess import DEPTH_WORDS
 from dht.runtime.manifest import Manifest
 from dht.runtime.model import Model
@@ -19,7 +20,42 @@ def between(interval: list[float] | None) -> str:
     return "n/a" if interval is None else f"{interval[0]:.1%} to {interval[1]:.1%}"
 
 
-def escapes(figures: dict[str, Any], limit: float) -> str:
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def as_limit(rate: float) -> str:
+    return f"{100 * rate:g}%"
+
+
+def provisional(manifest: Manifest) -> str | None:
+    """Why the model is provisional; None where its defects support the limit, or none can pass."""
+    figures, limits = outlook(manifest), manifest.thresholds[-1].limits
+    if figures is None or not figures.provisional:
+        return None
+    held, needed = figures.escapes, figures.defects_needed
+    if not held["parts"]:
+        return (
+            "The model is provisional: no defective part was held out, so the data supports no "
+            f"escape rate. The limit of {as_limit(limits.max_escape)} needs "
+            f"{counted(needed, 'defective part')}."
+        )
+    said = (
+        f"The model is provisional: training held out {counted(held['parts'], 'defective part')}, "
+        f"which supports an escape rate of at most {percent(held['bound'])}."
+    )
+    more = counted(needed, "more defective part")
+    if held["bound"] > limits.max_escape:
+        return f"{said} The limit of {as_limit(limits.max_escape)} needs {more}."
+    short = [
+        f"'{name}'"
+        for name, each in figures.escapes_of.items()
+        if each["parts"] < parts_to_resolve(limits.escape_limit(name))
+    ]
+    return f"{said} Each class has its own limit, which needs {more}, of {', '.join(short)}."
+
+
+def escapes(figures: Rate, limit: float) -> str:
     """What a count of escapes shows, and what it cannot."""
     count, parts, bound = figures["count"], figures["parts"], figures["bound"]
     if not parts:
@@ -34,7 +70,7 @@ def escapes(figures: dict[str, Any], limit: float) -> str:
     return f"{said}. This does not show the limit of {100 * limit:g}%: {needed}."
 
 
-def line_effect(figures: dict[str, Any], manifest: Manifest) -> list[str]:
+def line_effect(figures: Any, manifest: Manifest) -> list[str]:
     lines = [escapes(figures["escapes"], manifest.thresholds[-1].limits.max_escape)]
     if (overkill := figures["overkill"])["parts"]:
         lines.append(
@@ -66,7 +102,7 @@ def promise(manifest: Manifest) -> list[str]:
     return [rule, *line_effect(vars(figures), manifest)]
 
 
-def headline(figures: dict[str, Any], manifest: Manifest) -> tuple[str, str]:
+def headline(figures: Metrics, manifest: Manifest) -> tuple[str, str]:
     """A tone (good, open or bad) and one sentence."""
     if not figures["images"] or figures["trained_on"]:
         return "open", "These images cannot show how the model does on new parts."
@@ -81,13 +117,13 @@ def headline(figures: dict[str, Any], manifest: Manifest) -> tuple[str, str]:
         return "bad", f"To keep escapes down, only {passed}."
     if escaped["bound"] <= limit:
         return "good", f"Escapes are within the limit, and {passed}."
-    if escaped["rate"] > limit:
+    if (escaped["rate"] or 0) > limit:
         return "bad", f"{escaped['rate']:.1%} of defective parts escaped, which is over the limit."
     seen = "Escapes are within the limit so far" if escaped["count"] else "No defect escaped"
     return "open", f"{seen} and {passed}, but more defective parts are needed to prove the limit."
 
 
-def verdict(figures: dict[str, Any], manifest: Manifest) -> list[str]:
+def verdict(figures: Metrics, manifest: Manifest) -> list[str]:
     """An evaluation in plain words, the most important first."""
     lines = []
     if figures["trained_on"]:
@@ -121,7 +157,7 @@ def _counts(decisions: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in decisions.items() if count) or "none"
 
 
-def class_rows(figures: dict[str, Any]) -> list[list[str]]:
+def class_rows(figures: Metrics) -> list[list[str]]:
     """A header, then a row for each class."""
     return [["class", "images", "precision", "recall", "95% interval", "F1"]] + [
         [name, f"{each['support']:,}", percent(each["precision"]), percent(each["recall"])]

@@ -4,7 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from dht.core.geometry import Shape
+
 Split = Literal["train", "val", "test"]
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """One thing that somebody marked in an image."""
+
+    label: str
+    shape: Shape | None = None  # None for a tag on the whole image
 
 
 @dataclass(frozen=True)
@@ -13,6 +23,7 @@ class Sample:
     label: str
     split: Split | None = None
     group: str | None = None  # images of one group show the same part
+    annotations: tuple[Annotation, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,16 @@ from dht.core.sample import Dataset, Sample, Split
 from dht.data import boxes, dagm
 from dht.data.files import is_clutter, is_image, walk
 from dht.data.masks import find_masks
-from dht.data.names import GOOD_NAMES, key, split_named
+from dht.data.names import (
+    GOOD,
+    GOOD_NAMES,
+    good_class,
+    is_defect_name,
+    is_good_name,
+    key,
+    match,
+    split_named,
+)
 from dht.data.tables import TABLE_SUFFIXES, read_table
 
 Task = Literal["defect", "texture"]
@@ -23,10 +32,16 @@ NEU = re.compile(
 KOLEKTOR_PART = re.compile(r"kos\d+")
 
 
-def find_samples(data: str | os.PathLike[str], task: Task = "defect") -> Dataset:
+def find_samples(
+    data: str | os.PathLike[str],
+    task: Task = "defect",
+    good_only: bool = False,
+    good: str | None = None,
+) -> Dataset:
+    """With `good_only`, all but the test split is labelled `good`, or as `good` names it."""
     path = Path(data)
     if path.is_dir():
-        dataset = _read_folder(path)
+        dataset = _read_folder(path, good_only)
     elif not path.exists():
         raise DHTError(f"{path} does not exist. Name a folder of images, or a labels file.")
     elif path.suffix.lower() in TABLE_SUFFIXES:
@@ -42,7 +57,21 @@ def find_samples(data: str | os.PathLike[str], task: Task = "defect") -> Dataset
     samples = dataset.samples
     if task == "texture":
         samples = [replace(sample, label=dagm.texture_of(sample.path)) for sample in samples]
-    return replace(dataset, samples=one_spelling(samples))
+    dataset = replace(dataset, samples=one_spelling(samples))
+    return _good_only(path, dataset, good) if good_only else dataset
+
+
+def _good_only(path: Path, dataset: Dataset, named: str | None) -> Dataset:
+    classes = sorted({sample.label for sample in dataset.samples})
+    good = match(named, classes) if named else good_class(classes)
+    if good is None and (dataset.layout != "class folders" or any(map(is_defect_name, classes))):
+        raise DHTError(f"no class in {path} is named as good. Name one with --good.")
+    samples = [
+        replace(s, label=named or GOOD) if good in (None, s.label) else s
+        for s in dataset.samples
+        if good in (None, s.label) or s.split == "test"
+    ]
+    return replace(dataset, samples=samples)
 
 
 def one_spelling(samples: list[Sample]) -> list[Sample]:
@@ -54,7 +83,7 @@ def one_spelling(samples: list[Sample]) -> list[Sample]:
     return [replace(sample, label=spelling[key(sample.label)]) for sample in samples]
 
 
-def _read_folder(root: Path) -> Dataset:
+def _read_folder(root: Path, good_only: bool) -> Dataset:
     files = [Path(file) for file in walk(root)]
     images = [file for file in files if is_image(file)]
     if not images:
@@ -62,6 +91,13 @@ def _read_folder(root: Path) -> Dataset:
     masks = find_masks(root, images)
     images = [image for image in images if image not in masks]
     dataset = _recognise(root, files, images, masks)
+    if not dataset.samples:
+        if not (good_only or is_good_name(root.resolve().name)):
+            raise DHTError(
+                f"the images in {root} have no labels. Put them in one folder for each class, or "
+                "name a table with the columns 'image' and 'label'. If all are good, use --good-only."
+            )
+        dataset = _labelled(root, dict.fromkeys(images, GOOD), "a folder of good parts")
     notes = list(dataset.notes)
     if masks:
         notes.append(f"{len(masks)} masks were not taken as samples, such as {min(masks)}.")
@@ -99,11 +135,6 @@ def _recognise(root: Path, files: list[Path], images: list[Path], masks: set[Pat
         return read_table(tables[0])
     for table in tables:
         _check_agreement(table, in_folders)
-    if not in_folders.samples:
-        raise DHTError(
-            f"the images in {root} have no labels. Put them in one folder for each class, "
-            "or name a table with the columns 'image' and 'label'."
-        )
     return in_folders
 
 

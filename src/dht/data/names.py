@@ -20,7 +20,15 @@ GOOD_NAMES = {
 }
 NEGATIONS = ("no", "non", "not", "without")
 KINDS = ("crack", "cracked", "scratch", "dent", "rust")
-FAULTS = (*KINDS, "defect", "defects", "defective", "fault", "faulty", "anomaly", "damage", "flaw")
+FAULTS = ("defect", "defects", "defective", "fault", "faulty", "anomaly", "damage", "flaw")
+SURELY_GOOD = GOOD_NAMES | {no + fault for no in NEGATIONS for fault in FAULTS}
+DEFECT_WORDS = {
+    *KINDS,
+    *FAULTS,
+    *"bad ng nok nio ko fail reject scrap abnormal anomalous anomalies damaged broken".split(),
+    *"bent burr chip contamination corrosion hole inclusion pit pitted pitting stain".split(),
+    *"schlecht defekt ausschuss 不良 不良品 缺陷 异常 不合格 불량".split(),
+}
 
 
 def key(name: str) -> str:
@@ -47,20 +55,42 @@ def require(name: str, classes: Sequence[str]) -> str:
     return found
 
 
+def _plain_words(name: str) -> list[str]:
+    return [word for word in words(name) if not word.isdigit()]
+
+
+def is_good_name(name: str) -> bool:
+    """Whether the name says "good" whatever the other classes are."""
+    return "".join(_plain_words(name)) in SURELY_GOOD
+
+
+def is_defect_name(name: str) -> bool:
+    """Whether the name plainly speaks of a defect, as `NG`, `not ok` and `deep_scratches` do."""
+    parts = _plain_words(name)
+    if is_good_name(name):
+        return False
+    if "".join(parts) in {no + good for no in NEGATIONS for good in GOOD_NAMES}:
+        return True
+    stems = {word.removesuffix(end) for word in parts for end in ("s", "es", "ed")}
+    return bool(stems & DEFECT_WORDS)
+
+
 def good_class(classes: Sequence[str], named: str | None = None) -> str | None:
     """The class that may pass. `named` overrides the usual names; `none` says there is none."""
     if named is not None:
         return (
             None if key(named) == "none" and not match(named, classes) else require(named, classes)
         )
-    parts = [[word for word in words(name) if not word.isdigit()] for name in classes]
+    if not classes:
+        return None
+    parts = [_plain_words(name) for name in classes]
     shared = set(parts[0]).intersection(*parts) - {*NEGATIONS}  # as in MT_Free and MT_Crack
     if all(set(part) - shared for part in parts):
         parts = [[word for word in part if word not in shared] for part in parts]
     bare = ["".join(part) for part in parts]
-    usual = GOOD_NAMES | {no + fault for no in NEGATIONS for fault in FAULTS}
-    if len(classes) > 2:  # "no crack" is good only where cracks are the one defect
-        usual -= {no + kind for no in NEGATIONS for kind in KINDS}
+    usual = set(SURELY_GOOD)
+    if len(classes) <= 2:  # "no crack" is good only where cracks are the one defect
+        usual |= {no + kind for no in NEGATIONS for kind in KINDS}
     found = [name for name, word in zip(classes, bare, strict=True) if word in usual]
     if len(found) > 1:
         raise DHTError(f"{' and '.join(found)} could each be the good class. Name it with --good.")

@@ -1,9 +1,11 @@
+import json
+import zipfile
+
 import numpy as np
 import pytest
-from helpers import write_set
-from scipy.stats import binomtest
+from helpers import FIXTURES
+from scipy.stats import binomtest, mannwhitneyu
 
-import dht
 from dht.evaluation import metrics
 
 
@@ -38,18 +40,62 @@ def test_calibration_error():
     assert metrics.calibration(confidence, right)["calibration_error"] == pytest.approx(0.15)
 
 
-def test_a_part_escapes_if_any_of_its_images_passes():
-    outcome = metrics.line_outcomes(
-        np.array(["pass", "reject", "review"]), np.zeros(3, bool), np.array([1, 1, 2])
+def test_auroc_is_the_rank_statistic_with_ties():
+    goods, defects = np.random.default_rng(0).integers(0, 6, (2, 50)) + np.array([[0], [2]])
+    expected = mannwhitneyu(defects, goods).statistic / 50**2
+    assert metrics.auroc(goods, defects) == pytest.approx(expected)
+    assert metrics.auroc(goods, defects[:0]) is None
+
+
+def test_a_part_escapes_if_any_of_its_images_passes(model_of, evaluation_of):
+    groups = (1, "pit", "good", "pass"), (2, "pit", "pit", "reject"), (1, "pit", None, "error")
+    escapes = evaluation_of(model_of(), *groups, parts=[1, 1, 2, 3]).metrics["escapes"]
+    assert (escapes["count"], escapes["parts"]) == (1, 2)
+
+
+def test_classes_match_by_name_and_a_new_one_is_a_defect(model_of, evaluation_of):
+    figures = evaluation_of(
+        model_of(),
+        (2, "OK", "good", "review"),
+        (4, "PIT", "pit", "reject"),
+        (1, "dent", "good", "pass"),
+    ).metrics
+    assert figures["confusion_matrix"] == [[2, 0, 0], [0, 4, 0], [0, 0, 0]]
+    assert (figures["accuracy"], figures["images"], figures["auroc"]) == (1, 6, 0.8)
+    assert list(figures["unknown_classes"]) == ["dent"]
+    assert {name: each["count"] for name, each in figures["escapes_of"].items()} == {
+        "dent": 1,
+        "pit": 0,
+    }
+
+
+def test_an_anomaly_is_a_wrong_label_with_a_column_of_its_own(model_of, evaluation_of):
+    evaluation = evaluation_of(
+        model_of(),
+        (1, "good", "anomaly", "reject"),
+        (3, "pit", "pit", "reject"),
+        (1, "pit", "anomaly", "reject"),
     )
-    assert (outcome["escapes"]["count"], outcome["escapes"]["parts"]) == (1, 2)
+    figures = evaluation.metrics
+    assert figures["labels"] == [*figures["classes"], "anomaly"]
+    assert figures["confusion_matrix"] == [[0, 0, 0, 1], [0, 3, 0, 1], [0, 0, 0, 0]]
+    assert (figures["accuracy"], figures["per_class"]["pit"]["recall"]) == (0.6, 0.75)
+    assert [each["label"] for each in evaluation.suspects()] == ["good"]
 
 
-def test_classes_match_by_name_and_a_new_one_is_reported(model, tmp_path):
-    write_set(tmp_path, {"pit": 4, "scratch": 3}, start=600)
-    (tmp_path / "pit").rename(tmp_path / "PIT")
-    assert dht.evaluate(model, tmp_path)["confusion_matrix"] == [[0, 0, 0], [0, 4, 0], [0, 0, 3]]
-    figures = dht.evaluate(model, write_set(tmp_path, {"stain": 5}))
-    assert (figures["accuracy"], figures["images"]) == (1, 7)
-    assert sum(figures["unknown_classes"]["stain"].values()) == 5
-    assert figures["escapes"]["parts"] == 12
+def test_a_class_may_itself_be_called_anomaly(model_of, evaluation_of):
+    model = model_of({"anomaly": 9, "good": 9})
+    figures = evaluation_of(model, (2, "anomaly", "anomaly", "reject")).metrics
+    assert (figures["accuracy"], figures["confusion_matrix"]) == (1, [[2, 0], [0, 0]])
+
+
+def test_the_worst_come_first(model_of, evaluation_of):
+    groups = (1, "pit", "scratch", "reject"), (2, "good", "pit", "reject"), (2, "x", "good", "pass")
+    assert evaluation_of(model_of(), *groups).worst() == [4, 3, 2, 1, 0]
+
+
+def test_a_model_file_keeps_figures_whole(small_model, model_of, evaluation_of):
+    with zipfile.ZipFile(FIXTURES / "format-1.dht") as archive:
+        assert small_model.manifest.metrics == json.loads(archive.read("manifest.json"))["metrics"]
+    figures = {"test": evaluation_of(model_of(), (2, "pit", "anomaly", "reject")).metrics}
+    assert small_model.with_manifest(metrics=figures).manifest.metrics == figures

@@ -1,10 +1,11 @@
 """Commands that judge or describe a model."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import dht
 from dht.cli import options, output
@@ -12,8 +13,8 @@ from dht.core import progress
 from dht.core.errors import DHTError
 from dht.core.presets import HEAD_DIM, PRESETS
 
-if TYPE_CHECKING:
-    pass
+WORSE = 3  # the exit status of `compare`
+GoodOnly = Annotated[bool, Option("--good-only", help="DATA is a plain folder of good parts.")]
 
 
 def evaluate(
@@ -21,6 +22,7 @@ def evaluate(
     data: options.Data,
     as_json: options.AsJson = False,
     report: options.Report = None,
+    good_only: GoodOnly = False,
     engine: options.Engine = "auto",
     device: options.Device = "auto",
 ) -> None:
@@ -29,19 +31,51 @@ def evaluate(
 
     if report:
         options.check_output(report, model, data)
-    loaded = dht.load(model, engine, device)
-    evaluation = evaluate_data(loaded, data)
+    evaluation = evaluate_data(dht.load(model, engine, device), data, good_only=good_only)
     if as_json:
-        print(json.dumps(evaluation.metrics))
+        print(json.dumps(evaluation.to_dict()))
         if evaluation.trained_on:
             progress.note(f"warning: {evaluation.trained_on:,} of these images were trained on.")
     else:
-        output.show_evaluation(evaluation.metrics, loaded.manifest)
+        output.show_evaluation(evaluation)
     if report:
         from dht.evaluation.html import write_report
 
         write_report(report, f"Evaluation of {model.name}", evaluation)
         progress.note(f"Report: {report}")
+
+
+def compare(
+    old: Annotated[Path, Argument(metavar="OLD", help="The model in service.")],
+    new: Annotated[Path, Argument(metavar="NEW", help="The model that would replace it.")],
+    data: options.Data,
+    as_json: options.AsJson = False,
+    report: options.Report = None,
+    good_only: GoodOnly = False,
+    engine: options.Engine = "auto",
+    device: options.Device = "auto",
+) -> None:
+    """Compare two models, class by class. Exit with 3 if NEW is worse."""
+    from dht.evaluation.comparison import compare_on_data
+    from dht.evaluation.wording import blind_spot
+
+    if report:
+        options.check_output(report, old, new, data)
+    before, after = (dht.load(path, engine, device) for path in (old, new))
+    comparison = compare_on_data(before, after, data, good_only)
+    if as_json:
+        print(json.dumps(comparison.to_dict()))
+    else:
+        output.show_comparison(comparison)
+        output.say(*blind_spot(comparison.new.metrics))
+    if report:
+        from dht.evaluation.html import write_report
+
+        title = f"Comparison of {new.name} with {old.name}"
+        write_report(report, title, comparison.new, comparison=comparison)
+        progress.note(f"Report: {report}")
+    if comparison.verdict == "worse":
+        raise Exit(WORSE)
 
 
 def thresholds(
@@ -55,7 +89,7 @@ def thresholds(
     out: Annotated[Path | None, Option(help="Write here, and leave MODEL as it is.")] = None,
 ) -> None:
     """Show the decision thresholds, or change them without retraining."""
-    from dht.evaluation.wording import promise
+    from dht.evaluation.wording import caveats, promise
 
     loaded = dht.load(model)
     asked = options.limits(max_escape, max_overkill)
@@ -65,7 +99,7 @@ def thresholds(
     if is_changed or out:
         options.check_output(out or model)
         loaded.save(out or model)
-    output.say(*promise(loaded.manifest), "", "History, oldest first:")
+    output.say(*promise(loaded.manifest), *caveats(loaded.manifest), "", "History, oldest first:")
     for each in loaded.manifest.thresholds:
         limits = ", ".join(f"{name} {value}" for name, value in each.limits if value)
         output.say(f"{each.time}  {limits}")
@@ -78,34 +112,66 @@ def info(
     as_json: options.AsJson = False,
 ) -> None:
     """Describe a model or a preset: classes, input, stages, parameters, MACs."""
-    from dht.evaluation.wording import cost_in_words, facts_of, promise
+    from dht.evaluation import checks, tables, wording
 
+    details: dict[str, object]
     if name in PRESETS and not Path(name).is_file():
         from dht.models.cost import cost
 
         parameters, macs = cost(dht.create_model(name, pretrained=False), 224, 224)
-        facts, lines = {"preset": name, "input": "224x224x3"} | cost_in_words(parameters, macs), []
-        details: dict[str, Any] = {"parameters": parameters, "macs": macs}
+        facts = {"preset": name, "input": "224x224x3"} | tables.cost_in_words(parameters, macs)
+        details, paragraphs = {"parameters": parameters, "macs": macs}, []
     elif not Path(name).exists():
         raise DHTError(f"{name} is neither a file nor a preset ({', '.join(PRESETS)}).")
     else:
-        loaded = dht.load(name)
-        facts, lines = facts_of(loaded), promise(loaded.manifest)
-        details = loaded.manifest.model_dump(mode="json", exclude={"held_out", "trained_on"})
-        details |= {key: details["settings"][key] for key in ("parameters", "macs")}
-        details["hash"] = loaded.hash
-    arch = PRESETS[facts["preset"]]
-    stages = [
+        manifest = (loaded := dht.load(name)).manifest
+        facts, details = tables.facts_of(loaded), _details(loaded)
+        paragraphs = [
+            [*wording.promise(manifest), *wording.caveats(manifest)],
+            checks.summary(manifest),
+            checks.advice(manifest.checks),
+        ]
+    stages = _stages(facts["preset"])
+    if as_json:
+        named = {key: facts[key] for key in ("preset", "input")}
+        print(json.dumps({**named, **details, "stages": stages}))
+        return
+    output.say(*(f"{key:<12}{value}" for key, value in facts.items()))
+    if stages:
+        output.show_tables([list(stages[0]), *(list(stage.values()) for stage in stages)])
+    for lines in filter(None, paragraphs):
+        output.say("", *lines)
+
+
+def _details(model: "dht.Model") -> dict[str, object]:
+    from dht.runtime.outlook import outlook
+
+    manifest, figures = model.manifest, outlook(model.manifest)
+    details = manifest.model_dump(mode="json", exclude={"held_out", "trained_on"})
+    if curve := manifest.checks.detection:
+        details["checks"]["detection"]["smallest_caught"] = [
+            {"contrast": contrast, "size_px": size}
+            for contrast, size in curve.smallest_caught().items()
+        ]
+    return details | {
+        "parameters": manifest.settings.parameters,
+        "macs": manifest.settings.macs,
+        "hash": model.hash,
+        "provisional": bool(figures and figures.provisional),
+        "supported_escape_rate": figures.escapes["bound"]
+        if figures and figures.escapes["parts"]
+        else None,
+        "defects_needed": figures.defects_needed if figures else 0,
+        "outlook": figures and asdict(figures),
+    }
+
+
+def _stages(preset: str) -> list[dict[str, int]]:
+    """None are known of a backbone from timm."""
+    if (arch := PRESETS.get(preset)) is None:
+        return []
+    return [
         {"stage": index + 1, "stride": 4 << index, "blocks": blocks}
         | {"channels": channels, "heads": channels // HEAD_DIM}
         for index, (blocks, channels) in enumerate(zip(arch.depths, arch.channels, strict=True))
     ]
-    if as_json:
-        print(
-            json.dumps(
-                {key: facts[key] for key in ("preset", "input")} | details | {"stages": stages}
-            )
-        )
-        return
-    output.say(*(f"{key:<12}{value}" for key, value in facts.items()), *lines, "")
-    output.table([list(stages[0]), *(list(stage.values()) for stage in stages)])

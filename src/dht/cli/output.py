@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from dht.core.metrics import Metrics
     from dht.core.result import Prediction
-    from dht.runtime.manifest import Manifest
+    from dht.evaluation.comparison import Comparison
+    from dht.evaluation.evaluation import Evaluation
 
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
@@ -40,15 +40,49 @@ def table(rows: Iterable[Sequence[object]]) -> None:
         )
 
 
-def show_evaluation(figures: "Metrics", manifest: "Manifest") -> None:
-    from dht.evaluation import wording
+def show_verdict(evaluation: "Evaluation") -> None:
+    from dht.evaluation.wording import headline, other_causes
 
-    say(*wording.verdict(figures, manifest), "")
-    table(wording.class_rows(figures))
-    say("", "Confusion matrix: a row for each true class, a column for each predicted one.")
+    say(headline(evaluation.verdict), *other_causes(evaluation.verdict))
+
+
+def show_results(evaluation: "Evaluation") -> None:
+    from dht.evaluation.wording import results
+
+    scope, *lines = results(evaluation.metrics, evaluation.model.manifest)
+    say("", scope, *(f"  {line}" for line in lines))
+
+
+def show_tables(*tables: Sequence[Sequence[object]]) -> None:
+    for rows in filter(None, tables):
+        say("")
+        table(rows)
+
+
+def show_evaluation(evaluation: "Evaluation") -> None:
+    from dht.evaluation import tables, wording
+
+    figures, manifest = evaluation.metrics, evaluation.model.manifest
+    show_verdict(evaluation)
+    show_results(evaluation)
+    say(*wording.blind_spot(figures))
+    limits = manifest.thresholds[-1].limits
+    show_tables(tables.escapes_by_class(figures, limits), tables.unknown_classes(figures))
+    if not wording.names_defects(manifest):
+        return
+    show_tables(tables.labels_by_class(figures))
+    say(
+        "", "Confusion matrix, in images: a row for each true class, a column for each label given."
+    )
     numbered = [f"{number} {name}" for number, name in enumerate(figures["classes"], 1)]
     rows = [[name, *row] for name, row in zip(numbered, figures["confusion_matrix"], strict=True)]
-    table([["", *range(1, len(rows) + 1)], *rows])
+    table([["", *range(1, len(rows) + 1), *figures["labels"][len(rows) :]], *rows])
+
+
+def show_comparison(comparison: "Comparison") -> None:
+    say(comparison.headline, *(f"  {cause}" for cause in comparison.causes()), comparison.basis)
+    show_tables(comparison.totals(), comparison.by_class())
+    say(comparison.legend)
 
 
 def text_row(result: "Prediction") -> None:
@@ -66,6 +100,7 @@ def json_row(result: "Prediction") -> None:
 def csv_rows(classes: Sequence[str]) -> Callable[["Prediction"], None]:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     fields = ["image", "label", "confidence", "decision", "reason", "novelty", "error"]
+    scores = ["defect_score", "anomaly_score"]
 
     def write(cells: Iterable[object]) -> None:
         # A spreadsheet runs a cell that starts like a formula, unless a quote comes first.
@@ -79,8 +114,8 @@ def csv_rows(classes: Sequence[str]) -> Callable[["Prediction"], None]:
     def row(result: "Prediction") -> None:
         peak = (result.peak["x"], result.peak["y"]) if result.peak else (None, None)
         probabilities = result.probabilities or {}
-        values = [getattr(result, name) for name in fields]
-        write([*values, *peak, *map(probabilities.get, classes)])
+        first, last = ([getattr(result, name) for name in names] for names in (fields, scores))
+        write([*first, *peak, *map(probabilities.get, classes), *last])
 
-    write([*fields, "peak_x", "peak_y", *(f"p_{name}" for name in classes)])
+    write([*fields, "peak_x", "peak_y", *(f"p_{name}" for name in classes), *scores])
     return row

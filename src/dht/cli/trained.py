@@ -1,5 +1,6 @@
 """Runs a training, and says what came of it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,29 +26,40 @@ def train_and_report(
     if not data.exists():  # before torch, which is slow to import
         raise DHTError(f"{data} does not exist. Name a folder of images, or a labels file.")
 
-    from dht.evaluation.html import write_report
-    from dht.evaluation.wording import verdict
     from dht.training import devices, pipeline
 
     outcome = pipeline.run(pipeline.read(data, chosen), chosen)
-    if devices.rank():
-        return
-    model, shown = outcome.model, outcome.test or outcome.validation
-    model.save(out)
-    output.say(*verdict(outcome.validation.metrics, model.manifest))
-    if outcome.test:
-        output.say("", *verdict(outcome.test.metrics, model.manifest))
-    if earlier:
-        _compare(earlier, outcome)
+    if not devices.rank():
+        outcome.model.save(out)
+        announce(outcome, out, report, earlier)
+
+
+def announce(outcome: "Outcome", out: Path, report: Path | None, old: "dht.Model | None") -> None:
+    from dht.evaluation import checks
+    from dht.evaluation.comparison import compare_held_out
+    from dht.evaluation.evaluation import decisive
+    from dht.evaluation.html import write_report
+
+    model, test, findings = outcome.model, outcome.test, outcome.findings
+    validation = replace(outcome.validation, model=model)
+    shown = replace(decisive(validation, test, findings), model=model)
+    output.show_verdict(shown)
+    output.show_results(validation)
+    if test:
+        output.show_results(test.given(findings))
+    if lines := checks.summary(model.manifest):
+        output.say("", *lines)
+    comparison = compare_held_out(old, validation, test, findings) if old else None
+    if comparison:
+        output.say("")
+        output.show_comparison(comparison)
+    elif old:
+        output.say("", "No comparison: the old model was trained on every held-out part.")
     output.say("", f"Model: {out}")
     if report:
-        write_report(report, f"Training of {out.name}", shown, outcome.findings, model)
+        title = f"Training of {out.name}"
+        other = test and (test.given(findings) if shown.leaked else validation)
+        write_report(report, title, shown, findings, comparison=comparison, beside=other)
         output.say(f"Report: {report}")
-
-
-def _compare(earlier: "dht.Model", outcome: "Outcome") -> None:
-    from dht.evaluation.comparison import compare
-
-    rows = compare(earlier, outcome.test or outcome.validation, outcome.validation)
-    output.say("", "On images that neither model was trained on:")
-    output.table(rows)
+    if lines := checks.advice(model.manifest.checks):
+        output.say("", *lines)

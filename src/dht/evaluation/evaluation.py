@@ -2,23 +2,36 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, cast
+from pathlib import Path
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from dht.core import progress
 from dht.core.errors import DHTError
-from dht.core.metrics import Metrics
-from dht.core.result import Prediction
+from dht.core.metrics import Metrics, Verdict
+from dht.core.result import ANOMALY, Prediction
 from dht.core.sample import Sample
 from dht.data import copies
+from dht.data.audit import Finding
 from dht.data.layouts import Task, find_samples
-from dht.data.names import match
+from dht.data.names import good_class, match
 from dht.data.survey import Picture, survey
 from dht.evaluation import metrics
+from dht.evaluation.leaks import leaked_in, seen_among
+from dht.evaluation.verdict import verdict
+from dht.evaluation.wording import ALL_IMAGES, TEST_SPLIT
 from dht.runtime.model import Model
+
+
+class SuspectLabel(TypedDict):
+    image: str
+    label: str
+    suggested: str | None
+    confidence: float | None
 
 
 @dataclass(frozen=True)
@@ -30,12 +43,19 @@ class Evaluation:
     parts: np.ndarray
     trained_on: int = 0
     broken: list[str] = field(default_factory=list)
+    leaked: int | None = None  # None where the training images were not at hand to compare
 
     @cached_property
     def truth(self) -> list[str]:
-        """Labels as the model spells them."""
+        """Labels as the model spells them. Data that says `OK` for its `good` means the same."""
+        classes, good = self.model.classes, self.model.good
         labels = {sample.label for sample in self.samples}
-        spelling = {label: match(label, self.model.classes) or label for label in labels}
+        spelling = {label: match(label, classes) or label for label in labels}
+        if good is not None and labels and good not in spelling.values():
+            with suppress(DHTError):  # several could be the good class, so none is taken for it
+                theirs = good_class(sorted({*spelling.values(), *classes} - {good}))
+                if theirs is not None and theirs not in classes:
+                    spelling[theirs] = good
         return [spelling[sample.label] for sample in self.samples]
 
     @cached_property
@@ -55,49 +75,111 @@ class Evaluation:
         return sorted(wrong, key=self.belief)
 
     def worst(self) -> list[int]:
-        """Escapes, then the other mistakes."""
-        pairs = enumerate(zip(self.truth, self.predictions, strict=True))
-        escapes = [row for row, (truth, p) in pairs if p.decision == "pass" and truth != p.label]
-        return list(dict.fromkeys([*escapes, *self.mistakes]))
+        """Escapes, then overkill, then the other mistakes; in each, the surest first."""
+        results, is_good = self.predictions, [truth == self.model.good for truth in self.truth]
+        rising = sorted(range(len(results)), key=lambda row: results[row].defect_score or 0)
+        escapes = [row for row in rising if results[row].decision == "pass" and not is_good[row]]
+        overkill = [row for row in rising if results[row].decision == "reject" and is_good[row]]
+        return list(dict.fromkeys([*escapes, *reversed(overkill), *self.mistakes]))
 
-    def suspects(self) -> list[dict[str, Any]]:
-        """The mistakes, read the other way: as labels that may be wrong."""
+    def suspects(self) -> list[SuspectLabel]:
+        """The mistakes, read the other way: as labels that may be wrong.
+
+        A defect that is called an anomaly is still a defect, which says nothing against its label.
+        """
         return [
-            {"image": str(self.samples[row].path), "label": self.truth[row]}
-            | {
-                "suggested": self.predictions[row].label,
-                "confidence": self.predictions[row].confidence,
-            }
+            SuspectLabel(
+                image=str(self.samples[row].path),
+                label=self.truth[row],
+                suggested=result.label,
+                confidence=result.confidence,
+            )
             for row in self.mistakes
+            if (result := self.predictions[row]).label in self.model.classes
+            or self.truth[row] == self.model.good
         ]
 
     @cached_property
     def metrics(self) -> Metrics:
-        classes, rows = self.model.classes, self.scored
-        truth = np.array([classes.index(self.truth[row]) for row in rows], int)
-        predicted = np.array(
-            [classes.index(self.predictions[row].label or "") for row in rows], int
-        )
-        confidence = np.array([self.predictions[row].confidence for row in rows], float)
-        labels, decisions = (
-            np.array(self.truth, str),
-            np.array([p.decision for p in self.predictions], str),
-        )
-        figures = {"scope": self.scope, "images": len(rows), "parts": len(set(self.parts[rows]))}
-        figures |= metrics.classification(classes, truth, predicted, self.parts[rows])
-        figures |= metrics.calibration(confidence, truth == predicted)
-        figures["decisions"] = metrics.shares(decisions)
-        if self.model.good is not None:
-            figures |= metrics.line_outcomes(decisions, labels == self.model.good, self.parts)
-        unknown = sorted(set(self.truth) - set(classes))
-        figures |= {
+        classes, rows, results = self.model.classes, self.scored, self.predictions
+        index = {ANOMALY: len(classes)} | {name: place for place, name in enumerate(classes)}
+        truth = np.array([index[self.truth[row]] for row in rows], int)
+        predicted = np.array([index[results[row].label or ""] for row in rows], int)
+        confidence = np.array([results[row].confidence for row in rows], float)
+        labels, decisions = np.array(self.truth, str), np.array([p.decision for p in results], str)
+        figures: Metrics = {
+            "scope": self.scope,
+            "images": len(rows),
+            "parts": len(set(self.parts[rows])),
+            **metrics.classification(classes, truth, predicted, self.parts[rows]),
+            **metrics.calibration(confidence, truth == predicted),
+            "decisions": metrics.shares(decisions),
             "unknown_classes": {
-                name: metrics.shares(decisions[labels == name]) for name in unknown
+                name: metrics.shares(decisions[labels == name])
+                for name in sorted(set(self.truth) - set(classes))
             },
             "trained_on": self.trained_on,
-            "errors": [*self.broken, *(p.error for p in self.predictions if p.error)],
+            "errors": [*self.broken, *(p.error for p in results if p.error)],
         }
-        return cast(Metrics, figures)
+        if (good := self.model.good) is not None:
+            scores = np.array([p.defect_score for p in results], float)
+            outcomes = metrics.line_outcomes(labels, good, decisions, scores, self.parts)
+            figures = {**figures, **outcomes}
+        if self.leaked is not None:
+            figures["leaked"] = self.leaked
+        return figures
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return verdict(self.metrics, self.model.manifest)
+
+    def to_dict(self) -> Metrics:
+        """The figures with their verdict. A model stores them without, as its limits may change."""
+        return {**self.metrics, "verdict": self.verdict}
+
+    def given(self, findings: Sequence[Finding]) -> "Evaluation":
+        """With what training's checks on the data found: leaks, and files that were unreadable."""
+        broken = [finding.message for finding in findings if finding.kind == "broken"]
+        return replace(self, broken=broken, leaked=len(leaked_in(findings)))
+
+
+def decisive(
+    validation: Evaluation, test: Evaluation | None, findings: Sequence[Finding]
+) -> Evaluation:
+    """What a training's verdict rests on: its test split, unless there is none or it leaked."""
+    return (validation if test is None or leaked_in(findings) else test).given(findings)
+
+
+@dataclass(frozen=True)
+class TestData:
+    """A data set's test split where it has one, else all of it."""
+
+    scope: str
+    pictures: list[Picture]
+    broken: list[str]
+    others: list[Picture]  # of the other splits
+
+    @classmethod
+    def read(cls, data: str | os.PathLike[str], task: Task, good_only: bool) -> "TestData":
+        dataset = find_samples(data, task, good_only)
+        for note in dataset.notes:
+            progress.note(note)
+        test = [sample for sample in dataset.samples if sample.split == "test"]
+        pictures, broken = survey(test or dataset.samples)
+        if not pictures:
+            raise DHTError(f"no image could be read: {broken[0]}")
+        if not test:
+            return cls(ALL_IMAGES, pictures, broken, [])
+        others = [sample for sample in dataset.samples if sample.split != "test"]
+        return cls(TEST_SPLIT, pictures, broken, survey(others)[0])
+
+    def holds_training_of(self, model: Model) -> bool:
+        digests = {picture.digest for picture in (*self.others, *self.pictures)}
+        return digests.issuperset(model.manifest.trained_on)
+
+    def seen_by(self, model: Model) -> set[Path]:
+        """In any split."""
+        return seen_among([*self.others, *self.pictures], model.manifest.trained_on)
 
 
 def evaluate_pictures(model: Model, pictures: Sequence[Picture], scope: str) -> Evaluation:
@@ -109,22 +191,19 @@ def evaluate_pictures(model: Model, pictures: Sequence[Picture], scope: str) -> 
 
 
 def evaluate_data(
-    model: Model, data: str | os.PathLike[str], task: Task | None = None
+    model: Model, data: str | os.PathLike[str], task: Task | None = None, good_only: bool = False
 ) -> Evaluation:
     """On the data's test split where it has one, else on all of it."""
-    dataset = find_samples(data, task or model.manifest.settings.options.task)
-    for note in dataset.notes:
-        progress.note(note)
-    test = [sample for sample in dataset.samples if sample.split == "test"]
-    pictures, broken = survey(test or dataset.samples)
-    if not pictures:
-        raise DHTError(f"no image could be read: {broken[0]}")
-    evaluation = evaluate_pictures(model, pictures, "the test split" if test else "all the images")
+    test = TestData.read(data, task or model.manifest.settings.options.task, good_only)
+    evaluation = evaluate_pictures(model, test.pictures, test.scope)
     if all(prediction.error for prediction in evaluation.predictions):
         raise DHTError(f"no image could be scored: {evaluation.predictions[0].error}")
-    return replace(evaluation, broken=broken)
+    seen = test.seen_by(model)
+    leaked = sum(sample.path in seen for sample in evaluation.samples)
+    is_known = leaked > evaluation.trained_on or test.holds_training_of(model)
+    return replace(evaluation, broken=test.broken, leaked=leaked if is_known else None)
 
 
 def evaluate(model: Model, data: str | os.PathLike[str]) -> Metrics:
     """What `dht evaluate --json` prints."""
-    return evaluate_data(model, data).metrics
+    return evaluate_data(model, data).to_dict()

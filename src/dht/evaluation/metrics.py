@@ -2,13 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy.special import betaincinv
 
-from dht.core.metrics import Rate
-from dht.core.result import DECISIONS
+from dht.core.metrics import (
+    Calibration,
+    CalibrationBin,
+    Classification,
+    ClassMetrics,
+    Decisions,
+    LineOutcomes,
+    Rate,
+)
+from dht.core.result import ANOMALY, DECISIONS
 from dht.core.statistics import rate_of
 
 BINS = 10
@@ -32,11 +39,12 @@ def mean_interval(rates: Sequence[float], parts: Sequence[int]) -> list[float]:
 
 def classification(
     classes: Sequence[str], truth: np.ndarray, predicted: np.ndarray, parts: np.ndarray
-) -> dict[str, Any]:
-    """`truth` and `predicted` index `classes`. What cannot be measured is None."""
-    matrix = np.zeros((len(classes), len(classes)), int)
+) -> Classification:
+    """`truth` and `predicted` index `classes`; a prediction one past them is an anomaly."""
+    labels = [*classes, ANOMALY] if (predicted == len(classes)).any() else list(classes)
+    matrix = np.zeros((len(classes), len(labels)), int)
     np.add.at(matrix, (truth, predicted), 1)
-    per_class: dict[str, dict[str, Any]] = {}
+    per_class: dict[str, ClassMetrics] = {}
     for index, name in enumerate(classes):
         hits, support, called = (
             int(n) for n in (matrix[index, index], matrix[index].sum(), matrix[:, index].sum())
@@ -51,7 +59,7 @@ def classification(
             "parts": count,
         }
     seen = [figures for figures in per_class.values() if figures["support"]]
-    recalls, counts = [each["recall"] for each in seen], [each["parts"] for each in seen]
+    recalls, counts = [each["recall"] or 0 for each in seen], [each["parts"] for each in seen]
     accuracy = float(np.mean(truth == predicted)) if seen else 0.0
     return {
         "accuracy": accuracy if seen else None,
@@ -60,13 +68,14 @@ def classification(
         "balanced_accuracy_interval": mean_interval(recalls, counts) if seen else None,
         "per_class": per_class,
         "classes": list(classes),
+        "labels": labels,
         "confusion_matrix": matrix.tolist(),
     }
 
 
-def calibration(confidence: np.ndarray, is_right: np.ndarray) -> dict[str, Any]:
+def calibration(confidence: np.ndarray, is_right: np.ndarray) -> Calibration:
     place = np.minimum(confidence * BINS, BINS - 1).astype(int)
-    bins = [
+    bins: list[CalibrationBin] = [
         {
             "confidence": float(confidence[place == index].mean()),
             "accuracy": float(is_right[place == index].mean()),
@@ -78,22 +87,42 @@ def calibration(confidence: np.ndarray, is_right: np.ndarray) -> dict[str, Any]:
     return {"calibration_error": gaps / len(place) if bins else None, "calibration": bins}
 
 
-def shares(decisions: np.ndarray) -> dict[str, int]:
+def shares(decisions: np.ndarray) -> Decisions:
     counts = Counter(decisions.tolist())
     return {decision: counts[decision] for decision in DECISIONS}
 
 
-def line_outcomes(decisions: np.ndarray, is_good: np.ndarray, parts: np.ndarray) -> dict[str, Any]:
-    """A part escapes if any of its images passes, and is overkill if any is rejected."""
+def auroc(goods: np.ndarray, defects: np.ndarray) -> float | None:
+    """The chance that a defect scores above a good image. A tie counts as half."""
+    if not (len(goods) and len(defects)):
+        return None
+    ordered = np.sort(goods)
+    beaten = np.searchsorted(ordered, defects, "left") + np.searchsorted(ordered, defects, "right")
+    return float(beaten.mean() / 2 / len(goods))
+
+
+def line_outcomes(
+    truth: np.ndarray, good: str, decisions: np.ndarray, scores: np.ndarray, parts: np.ndarray
+) -> LineOutcomes:
+    """A part escapes if any of its images passes, and is overkill if any is rejected.
+
+    An image that got an error shows nothing either way, so it is left out.
+    """
 
     def rate(among: np.ndarray, decision: str) -> Rate:
         return rate_of(
             len(np.unique(parts[among & (decisions == decision)])), len(np.unique(parts[among]))
         )
 
-    passed = float((decisions[is_good] == "pass").mean()) if is_good.any() else None
+    goods, defects = (side & (decisions != "error") for side in (truth == good, truth != good))
     return {
-        "escapes": rate(~is_good, "pass"),
-        "overkill": rate(is_good, "reject"),
-        "good_passed": passed,
+        "escapes": rate(defects, "pass"),
+        "escapes_of": {
+            name: rate(defects & (truth == name), "pass")
+            for name in np.unique(truth[defects]).tolist()
+        },
+        "overkill": rate(goods, "reject"),
+        "good_passed": float((decisions[goods] == "pass").mean()) if goods.any() else None,
+        "good_images": int(goods.sum()),
+        "auroc": auroc(scores[goods], scores[defects]),
     }

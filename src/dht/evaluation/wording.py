@@ -1,15 +1,16 @@
-"""The sentences that the terminal and the HTML report share."""
+"""The sentences that the terminal, the service and the HTML report share."""
 
-from typing import Any
+from collections.abc import Sequence
 
-from dht.core.metrics import Metrics, Rate
-from dht.core.statistics import parts_to_resolve, parts_to_show
-from dht.data.preprocess import DEPTH_WORDS
-from dht.runtime.manifest import Manifest
-from dht.runtime.model import Model
+from dht.core.metrics import Metrics, Rate, Verdict
+from dht.core.statistics import parts_to_resolve
+from dht.runtime.manifest import Limits, Manifest
 from dht.runtime.outlook import outlook
 
-FEW_PASS = 0.5
+TEST_SPLIT, ALL_IMAGES = "the test split", "all the images"
+PROVISIONAL = "The model is provisional"
+SHOWN = 5  # of a list of names or causes
+FEW_PASS = 0.5  # of the good images
 
 
 def percent(value: float | None) -> str:
@@ -28,6 +29,25 @@ def as_limit(rate: float) -> str:
     return f"{100 * rate:g}%"
 
 
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - SHOWN:,} more" if len(names) > SHOWN else ""
+    return ", ".join(f"'{name}'" for name in names[:SHOWN]) + more
+
+
+def judged(figures: Metrics) -> int:
+    """The images that got a decision, of any class."""
+    return sum(figures["decisions"].values()) - figures["decisions"]["error"]
+
+
+def is_test(figures: Metrics) -> bool:
+    return figures["scope"] == TEST_SPLIT
+
+
+def names_defects(manifest: Manifest) -> bool:
+    """A model of good parts alone does not, so its accuracy says nothing."""
+    return manifest.classes != [manifest.good]
+
+
 def provisional(manifest: Manifest) -> str | None:
     """Why the model is provisional; None where its defects support the limit, or none can pass."""
     figures, limits = outlook(manifest), manifest.thresholds[-1].limits
@@ -36,156 +56,137 @@ def provisional(manifest: Manifest) -> str | None:
     held, needed = figures.escapes, figures.defects_needed
     if not held["parts"]:
         return (
-            "The model is provisional: no defective part was held out, so the data supports no "
-            f"escape rate. The limit of {as_limit(limits.max_escape)} needs "
-            f"{counted(needed, 'defective part')}."
+            f"{PROVISIONAL}: training held out no defective part, so it supports no escape rate. "
+            f"The limit of {as_limit(limits.max_escape)} needs {counted(needed, 'defective part')}."
         )
     said = (
-        f"The model is provisional: training held out {counted(held['parts'], 'defective part')}, "
+        f"{PROVISIONAL}: training held out {counted(held['parts'], 'defective part')}, "
         f"which supports an escape rate of at most {percent(held['bound'])}."
     )
     more = counted(needed, "more defective part")
     if held["bound"] > limits.max_escape:
         return f"{said} The limit of {as_limit(limits.max_escape)} needs {more}."
     short = [
-        f"'{name}'"
+        name
         for name, each in figures.escapes_of.items()
         if each["parts"] < parts_to_resolve(limits.escape_limit(name))
     ]
-    return f"{said} Each class has its own limit, which needs {more}, of {', '.join(short)}."
+    return f"{said} Each class must meet its limit, which needs {more}, of {listed(short)}."
 
 
-def escapes(figures: Rate, limit: float) -> str:
-    """What a count of escapes shows, and what it cannot."""
-    count, parts, bound = figures["count"], figures["parts"], figures["bound"]
-    if not parts:
-        return "No defective part was scored, so nothing is known about escapes."
-    said = (
-        f"{count} of {parts:,} defective parts escaped. "
-        f"With 95% confidence the true rate is at most {bound:.1%}"
+def too_few_good(overkill: Rate, limits: Limits) -> str | None:
+    needed = parts_to_resolve(limits.max_overkill)
+    if not 0 < overkill["parts"] < needed:
+        return None
+    return (
+        f"{counted(overkill['parts'], 'good part')} cannot show the overkill limit of "
+        f"{as_limit(limits.max_overkill)}: that takes at least {needed:,}."
     )
-    if bound <= limit:
-        return f"{said}, within the limit of {100 * limit:g}%."
-    needed = f"that takes at least {parts_to_show(limit):,} defective parts, with no escape"
-    return f"{said}. This does not show the limit of {100 * limit:g}%: {needed}."
 
 
-def line_effect(figures: Any, manifest: Manifest) -> list[str]:
-    lines = [escapes(figures["escapes"], manifest.thresholds[-1].limits.max_escape)]
-    if (overkill := figures["overkill"])["parts"]:
-        lines.append(
-            f"{percent(figures['good_passed'])} of good parts passed, and {overkill['count']} of "
-            f"{overkill['parts']:,} were rejected (overkill). The rest go to review."
+def few_pass(passed: float | None) -> str | None:
+    if passed is None or passed >= FEW_PASS:
+        return None
+    return (
+        f"Only {percent(passed)} of good images pass. Check the labels with `dht audit`, add "
+        "parts, or allow more escapes with `dht thresholds`."
+    )
+
+
+def headline(verdict: Verdict) -> str:
+    """The verdict with its first cause."""
+    cause = verdict["causes"][0]
+    return cause if cause.startswith(PROVISIONAL) else f"{verdict['status'].capitalize()}. {cause}"
+
+
+def other_causes(verdict: Verdict) -> list[str]:
+    """That a model is provisional is said however many causes come before it."""
+    others = verdict["causes"][1:]
+    shown = [*others[:SHOWN], *(said for said in others[SHOWN:] if said.startswith(PROVISIONAL))]
+    more = len(others) - len(shown)
+    return [*shown, f"And {counted(more, 'more cause')}."] if more else shown
+
+
+def _on_the_line(passed: float | None, escapes: Rate, overkill: Rate) -> list[str]:
+    def rate(figures: Rate, noun: str, verb: str) -> str:
+        return (
+            f"{figures['count']:,} of {counted(figures['parts'], noun)} {verb}; "
+            f"with 95% confidence, at most {percent(figures['bound'])}."
         )
-        if figures["good_passed"] < FEW_PASS:
-            lines.append(
-                "Few pass because some defects score like good parts, or too few are known. Check "
-                "their labels with `dht audit`, add defects, or allow more with `dht thresholds`."
-            )
+
+    lines = []
+    if passed is not None:
+        lines.append(f"{percent(passed)} of good images passed.")
+    if escapes["parts"]:
+        lines.append(rate(escapes, "defective part", "escaped"))
+    if overkill["parts"]:
+        lines.append(rate(overkill, "good part", "rejected (overkill)"))
     return lines
 
 
+def results(figures: Metrics, manifest: Manifest) -> list[str]:
+    """Which images were scored, and then their figures, the most important first."""
+    decisions = ", ".join(f"{n:,} {name}" for name, n in figures["decisions"].items() if n)
+    scope = figures["scope"] + (
+        ", which leaks" if figures.get("leaked") and is_test(figures) else ""
+    )
+    lines = [f"On {scope}: {counted(judged(figures), 'image')} ({decisions or 'none'})."]
+    if manifest.good is not None:
+        lines += _on_the_line(figures["good_passed"], figures["escapes"], figures["overkill"])
+    if (auroc := figures.get("auroc")) is not None:
+        lines.append(f"AUROC {percent(auroc)}: how often a defect scores above a good image.")
+    if not names_defects(manifest):
+        return lines
+    if figures["images"]:
+        lines.append(
+            f"Accuracy {percent(figures['accuracy'])} ({between(figures['accuracy_interval'])}), "
+            f"balanced {percent(figures['balanced_accuracy'])} "
+            f"({between(figures['balanced_accuracy_interval'])}), "
+            f"on {counted(figures['images'], 'image')} of {counted(figures['parts'], 'part')}."
+        )
+    else:
+        lines.append("Accuracy could not be measured: no image of the model's classes was tested.")
+    if unknown := listed(list(figures["unknown_classes"])):
+        lines.append(f"Classes unknown to the model are left out of the accuracy: {unknown}.")
+    return lines
+
+
+def blind_spot(figures: Metrics) -> list[str]:
+    """What an evaluation cannot know without the training images."""
+    if "leaked" in figures:
+        return []
+    return [
+        "Only exact copies of training images could be looked for here. Re-saved copies, or other "
+        "shots of the same parts, would flatter the model unseen."
+    ]
+
+
 def promise(manifest: Manifest) -> list[str]:
-    """The thresholds in force, and what they did to the held-out parts."""
+    """The thresholds in force, and what they do to the held-out training parts."""
     thresholds, figures = manifest.thresholds[-1], outlook(manifest)
     if figures is None:
         sure = thresholds.limits.min_confidence
         return [
             f"No class is good: a label at least {sure:.0%} sure is rejected, the rest reviewed."
         ]
-    if thresholds.pass_below is None:
-        return ["No defective part could be held out, so nothing passes. Add defective parts."]
-    rule = (
-        f"'{manifest.good}' passes below a defect score of {thresholds.pass_below:.2f}; "
-        f"a defect is rejected above {thresholds.reject_above:.2f}."
+    rule = "No defective part could be held out, so nothing passes. Add defective parts."
+    if thresholds.pass_below is not None:
+        rule = (
+            f"'{manifest.good}' passes below a defect score of {thresholds.pass_below:.2f}; "
+            f"a defect is rejected above {thresholds.reject_above:.2f}. "
+            "On the held-out training images:"
+        )
+    return [rule, *_on_the_line(figures.good_passed, figures.escapes, figures.overkill)]
+
+
+def caveats(manifest: Manifest) -> list[str]:
+    """Where the held-out training parts fall short."""
+    if (figures := outlook(manifest)) is None:
+        return []
+    limits = manifest.thresholds[-1].limits
+    said = (
+        few_pass(figures.good_passed),
+        provisional(manifest),
+        too_few_good(figures.overkill, limits),
     )
-    return [rule, *line_effect(vars(figures), manifest)]
-
-
-def headline(figures: Metrics, manifest: Manifest) -> tuple[str, str]:
-    """A tone (good, open or bad) and one sentence."""
-    if not figures["images"] or figures["trained_on"]:
-        return "open", "These images cannot show how the model does on new parts."
-    if manifest.good is None or not figures["escapes"]["parts"]:
-        return (
-            "open",
-            f"The model names the right class for {percent(figures['accuracy'])} of images.",
-        )
-    escaped, limit = figures["escapes"], manifest.thresholds[-1].limits.max_escape
-    passed = f"{percent(figures['good_passed'])} of good parts pass"
-    if figures["good_passed"] is not None and figures["good_passed"] < FEW_PASS:
-        return "bad", f"To keep escapes down, only {passed}."
-    if escaped["bound"] <= limit:
-        return "good", f"Escapes are within the limit, and {passed}."
-    if (escaped["rate"] or 0) > limit:
-        return "bad", f"{escaped['rate']:.1%} of defective parts escaped, which is over the limit."
-    seen = "Escapes are within the limit so far" if escaped["count"] else "No defect escaped"
-    return "open", f"{seen} and {passed}, but more defective parts are needed to prove the limit."
-
-
-def verdict(figures: Metrics, manifest: Manifest) -> list[str]:
-    """An evaluation in plain words, the most important first."""
-    lines = []
-    if figures["trained_on"]:
-        lines.append(
-            f"{figures['trained_on']:,} of these images were trained on, which flatters the model."
-        )
-    if figures["images"]:
-        lines.append(
-            f"Accuracy {percent(figures['accuracy'])} ({between(figures['accuracy_interval'])}), "
-            f"balanced accuracy {percent(figures['balanced_accuracy'])} "
-            f"({between(figures['balanced_accuracy_interval'])}), on {figures['images']:,} images "
-            f"of {figures['parts']:,} parts: {figures['scope']}."
-        )
-    else:
-        lines.append(
-            "Accuracy could not be measured: no image of the model's classes was held out."
-        )
-    if manifest.good is not None:
-        lines += line_effect(figures, manifest)
-    lines.append(f"Decisions: {_counts(figures['decisions'])}.")
-    lines += [
-        f"'{name}' is unknown to the model, and is left out of the accuracy: {_counts(decisions)}."
-        for name, decisions in figures["unknown_classes"].items()
-    ]
-    if errors := figures["errors"]:
-        lines.append(f"{len(errors)} images could not be scored, and are left out: {errors[0]}")
-    return lines
-
-
-def _counts(decisions: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in decisions.items() if count) or "none"
-
-
-def class_rows(figures: Metrics) -> list[list[str]]:
-    """A header, then a row for each class."""
-    return [["class", "images", "precision", "recall", "95% interval", "F1"]] + [
-        [name, f"{each['support']:,}", percent(each["precision"]), percent(each["recall"])]
-        + [between(each["recall_interval"]), percent(each["f1"])]
-        for name, each in figures["per_class"].items()
-    ]
-
-
-def cost_in_words(parameters: int, macs: int) -> dict[str, str]:
-    return {"parameters": f"{parameters / 1e6:.1f}M", "MACs": f"{macs / 1e9:.2f}G an image"}
-
-
-def facts_of(model: Model) -> dict[str, Any]:
-    manifest, canvas = model.manifest, model.manifest.preprocessing
-    data, region = manifest.settings.data.model_dump(), canvas.region
-    return {
-        "classes": ", ".join(model.classes),
-        "good class": model.good or "none",
-        "input": f"{canvas.width}x{canvas.height}x{canvas.channels}",
-        "images": f"{DEPTH_WORDS[canvas.depth]}, ranging from {canvas.low:g} to {canvas.high:g}",
-        "region": f"{region.width}x{region.height} at {region.x},{region.y}"
-        if region
-        else "the whole image",
-        **manifest.network.model_dump(),
-        **cost_in_words(manifest.settings.parameters, manifest.settings.macs),
-        "trained on": "{images:,} images of {parts:,} parts, from {layout}".format(**data),
-        "split": f"{data['split']}; {data['validation']}",
-        "created": f"{manifest.created}, by dht-vision {manifest.version}",
-        "format": manifest.format,
-        "hash": model.hash,
-    }
+    return [each for each in said if each]

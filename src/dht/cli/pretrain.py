@@ -1,22 +1,21 @@
 """The command that makes backbone weights."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from dht.cli import options, output
-
-if TYPE_CHECKING:
-    pass
 
 
 def pretrain(
     out: Annotated[Path, Option(help="The .safetensors file to write.")],
     preset: Annotated[str, Option(help="nano, tiny or paper.")] = "nano",
     images: Annotated[Path | None, Option(help="Mix in these unlabelled images.")] = None,
-    steps: Annotated[int, Option(min=1)] = 3500,
-    batch: Annotated[int, Option(min=1, help="Images a step, over all processes.")] = 512,
+    steps: Annotated[
+        int | None, Option(min=1, help="By default 3,000, or 7,000 from random weights.")
+    ] = None,
+    batch: Annotated[int, Option(min=1, help="Images a step, over all processes.")] = 256,
     size: Annotated[
         list[int] | None, Option(min=32, help="Image side; repeatable. 224 by default.")
     ] = None,
@@ -24,17 +23,21 @@ def pretrain(
         str, Option(help="A DINOv2 model's name or folder.")
     ] = "facebook/dinov2-small",
     warm_start: Annotated[
-        bool, Option("--warm-start", help="Go on from the shipped weights.")
-    ] = False,
+        bool | None,
+        Option(
+            "--warm-start/--from-scratch",
+            help="Go on from the shipped weights (the default, for nano), or from random ones.",
+        ),
+    ] = None,
     time_limit: options.TimeLimit = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
 ) -> None:
-    """Make backbone weights, by distillation on generated surfaces."""
+    """Make backbone weights, by distillation on generated parts and surfaces."""
     options.check_output(out)
     from dht.training.pretraining.distil import Recipe, distil
 
     recipe = Recipe(preset, steps, batch, tuple(size or [224]), teacher, images, warm_start, seed)
-    if record := distil(recipe, out, device, options.seconds(time_limit)):
-        output.say(f"Loss {record['last_loss']:.3f} after {record['steps']:,} steps.")
+    if outcome := distil(recipe, out, device, options.seconds(time_limit)):
+        output.say(f"Loss {outcome['last_loss']:.3f} after {outcome['steps']:,} steps.")
         output.say(f"Weights: {out}. Use them with `dht train --weights`.")

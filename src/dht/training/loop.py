@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import torch
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 
+from dht import __version__
 from dht.core import progress, storage
 from dht.core.errors import DHTError
 from dht.training import devices
@@ -32,11 +33,27 @@ class Plan:
     seconds: float | None = None
     checks: int = 1  # validations, evenly spaced
     patience: int | None = None  # checks without a better one, after which the run stops
+    decay: float = 0.6  # the share of the run, at its end, over which the rate falls to zero
+
+    def rate_at(self, done: float) -> float:
+        """As a share of the peak: warm up over 5% of the run, hold, and fall linearly."""
+        return min(1.0, (done + 0.002) / 0.05, (1 - done) / self.decay)
 
 
-def rate_at(done: float) -> float:
-    """Warm up, hold, and fall linearly over the last 60%."""
-    return min(1.0, (done + 0.002) / 0.05, (1 - done) / 0.6)
+class Outcome(TypedDict):
+    steps: int
+    scores: list[float]  # one for each check; lower is better
+    last_loss: float
+
+
+class _State(TypedDict):
+    """What a checkpoint holds beside the modules and optimizers."""
+
+    step: int
+    seconds: float
+    loss: Tensor  # of the latest batch. Reading it as a number would make a GPU wait
+    scores: list[float]
+    best: dict[str, Tensor]
 
 
 class Loop:
@@ -64,13 +81,13 @@ class Loop:
         for group in self._groups():
             group["peak_lr"] = group["lr"]
         self.stateful: list[Any] = [objective, self.average, self.scaler, *optimizers]
-        self.state: dict[str, Any] = {"step": 0, "seconds": 0.0, "scores": [], "best": None}
+        self.state = _State(step=0, seconds=0.0, loss=torch.zeros(()), scores=[], best={})
         key = hashlib.sha256(
-            repr((plan.name, plan.steps, devices.processes())).encode()
+            repr((__version__, plan.name, plan.steps, devices.processes())).encode()
         ).hexdigest()
         self.checkpoint = storage.cache_folder() / "checkpoints" / key
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> Outcome:
         """Leaves the result in `objective`, and returns what happened."""
         self._resume()
         plan, state = self.plan, self.state
@@ -97,7 +114,7 @@ class Loop:
         self.objective.load_state_dict(state["best"])
         self.objective.eval()
         self.checkpoint.unlink(missing_ok=True)
-        return {"steps": state["step"], "scores": state["scores"], "last_loss": state["loss"]}
+        return Outcome(steps=state["step"], scores=state["scores"], last_loss=float(state["loss"]))
 
     def _groups(self) -> list[dict[str, Any]]:
         return [group for optimizer in self.optimizers for group in optimizer.param_groups]
@@ -114,7 +131,7 @@ class Loop:
         while not self._backward(batch):
             continue
         for group in self._groups():
-            group["lr"] = group["peak_lr"] * rate_at(done)
+            group["lr"] = group["peak_lr"] * self.plan.rate_at(done)
         for optimizer in self.optimizers:
             self.scaler.unscale_(optimizer)
         nn.utils.clip_grad_norm_(self.objective.parameters(), 1.0)
@@ -132,13 +149,14 @@ class Loop:
         self.objective.zero_grad()
         pieces = list(zip(*(tensor.split(self.at_once) for tensor in batch), strict=True))
         self.passes.each_step = len(pieces)
+        self.state["loss"] = torch.zeros((), device=self.device)
         try:
             for piece in pieces:
                 waits = self.shared is not self.objective and piece is not pieces[-1]
                 with self.shared.no_sync() if waits else nullcontext():  # type: ignore[operator]
-                    loss = self._loss(piece)
-                    self.scaler.scale(loss * len(piece[0]) / len(batch[0])).backward()
-                self.state["loss"] = loss.detach().clone()  # a CUDA graph reuses its outputs
+                    loss = self._loss(piece) * (len(piece[0]) / len(batch[0]))
+                    self.scaler.scale(loss).backward()
+                self.state["loss"] += loss.detach()
             return True
         except RuntimeError as error:
             can_split = len(pieces[0][0]) > 1 and devices.processes() == 1
@@ -163,8 +181,7 @@ class Loop:
             return self.passes.forward(*piece)
 
     def _check(self) -> None:
-        self.state["loss"] = float(self.state["loss"])
-        if not math.isfinite(self.state["loss"]):
+        if not self.state["loss"].isfinite():
             raise DHTError("training diverged. Try another --seed.")
         with torch.no_grad():
             score = devices.agreed(self.validate(self.average) if self.validate else 0.0)

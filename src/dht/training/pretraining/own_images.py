@@ -30,7 +30,7 @@ class OwnImages:
             for depth in {picture.depth for picture in self.pictures}
         }
 
-    def draw(self, count: int, side: int, generator: torch.Generator) -> Tensor:
+    def draw(self, count: int, side: int) -> Tensor:
         """(count, 3, side, side) in 0..1."""
 
         def view(draws: list[float]) -> Tensor:
@@ -49,6 +49,4 @@ class OwnImages:
             x = F.interpolate(x[None], (side, side), mode="bilinear", antialias=True)[0]
             return x.clamp(0, 1).expand(3, -1, -1)
 
-        return torch.stack(
-            list(ordered_map(view, torch.rand(count, 4, generator=generator).tolist()))
-        )
+        return torch.stack(list(ordered_map(view, torch.rand(count, 4).tolist())))

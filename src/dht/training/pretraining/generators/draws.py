@@ -1,8 +1,9 @@
-"""Random numbers, one for each image of a batch, on torch's default device."""
+"""Random numbers, one for each image of a batch."""
 
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 
@@ -16,6 +17,25 @@ def log_uniform(n: int, low: float, high: float) -> Tensor:
 
 def coin(n: int, chance: float) -> Tensor:
     return uniform(n) < chance
+
+
+def normal(n: int, channels: int = 1) -> Tensor:
+    return torch.randn(n, channels, 1, 1)
+
+
+def integer(n: int, low: int, high: int) -> Tensor:
+    """From `low` to `high` inclusive; the small are likelier."""
+    return log_uniform(n, low, high + 1).floor()
+
+
+def sign(n: int, chance: float = 0.5) -> Tensor:
+    """1 by the given chance, or else -1."""
+    return torch.where(coin(n, chance), 1.0, -1.0)
+
+
+def waves(n: int, side: int, mode: str) -> list[Tensor]:
+    """Three smooth random fields, from coarse to fine."""
+    return [F.interpolate(torch.randn(n, 1, k, k), size=side, mode=mode) for k in (4, 14, 50)]
 
 
 def choose(*options: tuple[float, Tensor]) -> Tensor:

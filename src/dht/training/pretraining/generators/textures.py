@@ -1,11 +1,16 @@
-"""Flawless textures: grain, weave and cells."""
+"""Flawless textures: grain, weave, cells and print."""
 
 import math
+import string
 
+import numpy as np
 import torch
+import torch.nn.functional as F
+from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
-from dht.training.pretraining.draws import choose, coin, log_uniform, uniform
+from dht.training.pretraining.generators.draws import choose, coin, log_uniform, sign, uniform
+from dht.training.pretraining.generators.outlines import turned
 
 TEXTURE_SIDE = 256
 
@@ -21,7 +26,7 @@ def noise(n: int, smooth: bool = False) -> Tensor:
     fy, fx = freq[:, None], freq[None, : side // 2 + 1].abs()
     angle = uniform(n, 0, math.pi) * coin(n, 0.6)
     stretch = torch.where(coin(n, 0.4), log_uniform(n, 1, 25), 1.0)
-    u, v = fx * angle.cos() + fy * angle.sin(), fy * angle.cos() - fx * angle.sin()
+    u, v = turned(fx, fy, angle)
     radius = torch.hypot(u * stretch, v) + 2e-3
     band = (
         -(((radius / log_uniform(n, 0.015, 0.35)).log() / log_uniform(n, 0.08, 0.8)) ** 2)
@@ -71,12 +76,38 @@ def cells(x: Tensor, y: Tensor) -> Tensor:
 
 
 def textures(n: int) -> Tensor:
-    """Flawless textures for a bank that `surfaces` draws from."""
+    """Flawless textures for a bank that `view` draws from."""
     index = torch.arange(TEXTURE_SIDE).float()
     x, y = (
         i + noise(n, smooth=True) * log_uniform(n, 0.05, 8) for i in (index[None], index[:, None])
     )
     texture = standardize(choose((0.62, grain(n)), (0.18, weave(x, y)), (0.2, cells(x, y))))
-    texture = texture * torch.where(coin(n, 0.5), 1, -1)
+    texture = texture * sign(n)
     texture = choose((0.7, texture), (0.3, standardize(texture - texture.roll((1, 1), (2, 3)))))
     return standardize(texture + noise(n) * log_uniform(n, 0.05, 1)).half()
+
+
+def lettering(n: int, seed: int) -> Tensor:
+    """Sheets of random print, in 0..1, for a second bank."""
+    rng, side, sheets = np.random.default_rng(seed), TEXTURE_SIDE, []
+    for _ in range(n):
+        sheet, size = Image.new("L", (side, side)), int(np.exp(rng.uniform(2.4, 4.4)))
+        pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(size)
+        lower = string.ascii_lowercase * int(rng.integers(3))
+        letters = list(string.ascii_uppercase + string.digits * 3 + lower + " " * 20)
+        for top in range(0, side, int(size * rng.uniform(1.1, 3))):
+            text = "".join(rng.choice(letters, rng.integers(1, 2 + 2 * side // size)))
+            weight = int(rng.integers(1 + size // 24))
+            pen.text((rng.uniform(-20, side / 2), top), text, 255, font, stroke_width=weight)
+        sheets.append(np.array(sheet))
+    return (torch.tensor(np.stack(sheets))[:, None] / 255).half()
+
+
+def view(bank: Tensor, n: int, axis: Tensor) -> Tensor:
+    """Random textures of the bank, turned and zoomed."""
+    angle = choose((0.5, uniform(n, 0, math.tau)), (0.5, (uniform(n) * 4).floor() * math.pi / 2))
+    zoom = log_uniform(n, 0.3, 1.1)
+    u, v = (each * zoom + uniform(n, -0.3, 0.3) for each in turned(axis, axis[:, None], angle))
+    source = bank[torch.randint(len(bank), (n,))].float()
+    grid = torch.stack([u, v], -1)[:, 0]
+    return F.grid_sample(source, grid, padding_mode="reflection", align_corners=False)

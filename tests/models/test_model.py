@@ -1,8 +1,8 @@
-import runpy
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from helpers import SHARED
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file
@@ -45,16 +45,24 @@ def test_paper_is_table_1():
     assert round(cost(model, 224, 224)[0] / 1e6, 1) == 52.4
 
 
+def noise(shape):
+    return torch.from_numpy(np.random.RandomState(0).randn(1, 3, *shape)).float()
+
+
+def sampled(stage):
+    """16 channels at 5 x 5 places, corners included, of a map with its channels last."""
+    counts = zip(stage.shape[1:], (5, 5, 16), strict=True)
+    return stage[0][np.ix_(*(np.linspace(0, n - 1, count, dtype=int) for n, count in counts))]
+
+
 @pytest.mark.parametrize("shape", [(224, 224), (96, 640), (480, 512)])
 def test_agrees_with_the_reference(nano, shape):
-    if not (starter := SHARED / "starter").exists():
-        pytest.skip("the reference implementation is not beside this checkout")
-    reference = runpy.run_path(starter / "reference_model.py")["Backbone"]()
-    reference.load_state_dict(load_file(starter / "nano.safetensors"))
-    x = torch.randn(1, 3, *shape, generator=torch.Generator().manual_seed(0))
+    """The file holds `sampled` maps of `noise`, from a separate, plainly written network."""
+    stored = load_file(Path(__file__).with_name("reference.safetensors"))
     with torch.no_grad():
-        for ours, theirs in zip(nano.forward_intermediates(x), reference(x), strict=True):
-            torch.testing.assert_close(ours.permute(0, 2, 3, 1), theirs, atol=2e-3, rtol=1e-3)
+        for index, stage in enumerate(nano.forward_stages(noise(shape))):
+            theirs = stored[f"{shape[0]}x{shape[1]}.{index}"]
+            torch.testing.assert_close(sampled(stage), theirs, atol=2e-3, rtol=1e-3)
 
 
 def test_cost_is_linear_in_area_from_448_up(nano):

@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv/lowest
 
-.PHONY: demo test lint
+.PHONY: demo test test-lowest lint
 
 demo: .venv/installed
 	$(BIN)/dht demo
 
+# One thread for each worker, or torch's threads wait on one another.
 test: .venv/installed-dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/python .ci/lowest.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -25,3 +30,11 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/installed
+
+# The oldest release of each dependency that pyproject.toml allows.
+$(LOWEST)/installed: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet 'uv>=0.8'
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
+		--editable '.[backbones,pretrain]'
+	touch $@

@@ -40,6 +40,7 @@ def model_of(small_model):
         }
         limits = Limits(**{"max_escape": 0.1, "max_overkill": 0.1} | limits)
         return small_model.with_manifest(
+            version=dht.__version__,
             classes=list(held),
             labels=[*held, ANOMALY],
             good="good" if "good" in held else None,

@@ -81,6 +81,7 @@ def test_a_leaked_test_gives_way_to_the_cross_validation(model_of, evaluation_of
     [
         ({"good": 40}, ["supports no escape rate", "needs 29 defective parts"]),
         ({"good": 40, "pit": 10}, ["at most 25.9%", "needs 19 more defective parts"]),
+        ({"good": 40, "pit": 26, "scratch": 1}, ["8 more defective parts, of 'scratch'."]),
         ({"good": 40, "pit": 40, "scratch": 8}, ["needs 1 more defective part, of 'scratch'."]),
     ],
 )
@@ -90,6 +91,10 @@ def test_a_provisional_model_says_what_it_lacks(model_of, evaluation_of, held, s
     assert all(each in sentence for each in said)
     verdict = evaluation_of(model, GOOD, (100, "pit", "anomaly", "reject")).verdict
     assert (verdict["status"], wording.headline(verdict)) == ("provisional", sentence)
+
+
+def test_an_earlier_release_held_out_parts_and_not_images(small_model):
+    assert "62.5% of good parts passed." in wording.promise(small_model.manifest)
 
 
 def test_many_causes_are_cut_short_but_still_say_provisional(model_of, evaluation_of):

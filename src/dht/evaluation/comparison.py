@@ -142,7 +142,9 @@ class Comparison:
         images, parts = len(self.new.samples), len(np.unique(self.new.parts))
         said = f"Compared on {counted(images, 'image')} of {counted(parts, 'part')}"
         left_out = f"; {self.left_out:,} more were left out" if self.left_out else ""
-        return f"{said} that neither model was trained on{left_out}."
+        unread = f" {counted(len(self.new.broken), 'file')} could not be read."
+        said = f"{said} that neither model was trained on{left_out}."
+        return said + unread if self.new.broken else said
 
     def totals(self) -> Table:
         counts = {each["fault"]: each for each in self.differences if each["label"] is None}

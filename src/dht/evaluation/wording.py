@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dht.core.metrics import Metrics, Rate, Verdict
-from dht.core.statistics import parts_to_resolve
+from dht.core.statistics import parts_to_resolve, parts_to_show
 from dht.runtime.manifest import Limits, Manifest
 from dht.runtime.outlook import outlook
 
@@ -64,14 +64,14 @@ def provisional(manifest: Manifest) -> str | None:
         f"which supports an escape rate of at most {percent(held['bound'])}."
     )
     more = counted(needed, "more defective part")
-    if held["bound"] > limits.max_escape:
+    if held["parts"] + needed <= parts_to_show(limits.max_escape):
         return f"{said} The limit of {as_limit(limits.max_escape)} needs {more}."
     short = [
         name
         for name, each in figures.escapes_of.items()
         if each["parts"] < parts_to_resolve(limits.escape_limit(name))
     ]
-    return f"{said} Each class must meet its limit, which needs {more}, of {listed(short)}."
+    return f"{said} For each class to meet its limit, it needs {more}, of {listed(short)}."
 
 
 def too_few_good(overkill: Rate, limits: Limits) -> str | None:
@@ -107,7 +107,9 @@ def other_causes(verdict: Verdict) -> list[str]:
     return [*shown, f"And {counted(more, 'more cause')}."] if more else shown
 
 
-def _on_the_line(passed: float | None, escapes: Rate, overkill: Rate) -> list[str]:
+def _on_the_line(
+    passed: float | None, escapes: Rate, overkill: Rate, unit: str = "images"
+) -> list[str]:
     def rate(figures: Rate, noun: str, verb: str) -> str:
         return (
             f"{figures['count']:,} of {counted(figures['parts'], noun)} {verb}; "
@@ -116,7 +118,7 @@ def _on_the_line(passed: float | None, escapes: Rate, overkill: Rate) -> list[st
 
     lines = []
     if passed is not None:
-        lines.append(f"{percent(passed)} of good images passed.")
+        lines.append(f"{percent(passed)} of good {unit} passed.")
     if escapes["parts"]:
         lines.append(rate(escapes, "defective part", "escaped"))
     if overkill["parts"]:
@@ -169,14 +171,16 @@ def promise(manifest: Manifest) -> list[str]:
         return [
             f"No class is good: a label at least {sure:.0%} sure is rejected, the rest reviewed."
         ]
+    # These releases stored one score for each part.
+    unit = "parts" if manifest.version.startswith(("0.1.", "0.2.")) else "images"
     rule = "No defective part could be held out, so nothing passes. Add defective parts."
     if thresholds.pass_below is not None:
         rule = (
             f"'{manifest.good}' passes below a defect score of {thresholds.pass_below:.2f}; "
             f"a defect is rejected above {thresholds.reject_above:.2f}. "
-            "On the held-out training images:"
+            f"On the held-out training {unit}:"
         )
-    return [rule, *_on_the_line(figures.good_passed, figures.escapes, figures.overkill)]
+    return [rule, *_on_the_line(figures.good_passed, figures.escapes, figures.overkill, unit)]
 
 
 def caveats(manifest: Manifest) -> list[str]:

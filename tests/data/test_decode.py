@@ -1,13 +1,15 @@
 import io
 import struct
 import zlib
+from contextlib import suppress
 
 import cv2
+import imagecodecs
 import numpy as np
 import pytest
 import tifffile
 from helpers import damaged, encoded, picture
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps, ImageSequence
 
 from dht.core.errors import ImageError
 from dht.data import decode as module
@@ -148,3 +150,150 @@ def test_a_damaged_image_gives_an_error_or_pixels(data):
         except ImageError:
             errors += 1
     assert errors >= 30  # a third are cut short
+
+
+def pages(format):
+    frames = [Image.fromarray(each) for each in (GREY, 255 - GREY, GREY // 2)]
+    return encoded(frames[0], format, save_all=True, append_images=frames[1:], lossless=True)
+
+
+STACK = np.stack([GREY, GREY // 2])
+PLAIN_PGM = b"P2 2 1 255\n7 9\n"
+SEVERAL = {
+    **{format: pages(format) for format in ("PNG", "MPO", "GIF", "WEBP", "TIFF")},
+    **{f"two {f}": encoded(GREY, f) * 2 for f in ("PNG", "JPEG", "BMP", "PPM", "GIF", "WEBP")},
+    "two deep PGM": encoded(RAMP, "PPM") * 2,
+    "two plain PGM": PLAIN_PGM * 2,
+    "ImageJ": tiff(STACK, imagej=True, truncate=True),
+    "truncated": tiff(STACK, truncate=True),
+    "volume": tiff(STACK, volumetric=True, tile=(16, 16)),
+}
+
+
+@pytest.mark.parametrize("name", SEVERAL)
+def test_later_frames_are_never_passed_over(name):
+    for source in (SEVERAL[name], Image.open(io.BytesIO(SEVERAL[name]))):
+        with pytest.raises(ImageError, match="several pages or frames"):
+            decode(source)
+
+
+@pytest.mark.parametrize("format", ["PNG", "GIF", "WEBP", "TIFF"])
+def test_pages_are_read_one_by_one_but_not_as_one(format):
+    burst = Image.open(io.BytesIO(pages(format)))
+    read = [decode(page)[..., 0] for page in ImageSequence.Iterator(burst)]
+    np.testing.assert_array_equal(read, [GREY, 255 - GREY, GREY // 2])
+    burst.seek(0)
+    burst.load()
+    with pytest.raises(ImageError, match="several"):
+        decode(burst)
+
+
+def test_a_tiff_that_is_cut_before_its_second_page_is_not_its_first():
+    data = pages("TIFF")
+    with pytest.raises(ImageError, match="cut short"):
+        decode(data[: tifffile.TiffFile(io.BytesIO(data)).pages[1].offset])
+
+
+def test_a_jpegs_preview_is_no_second_frame():
+    preview = [Image.fromarray(GREY[::2, ::2])]
+    both = encoded(GREY, "MPO", save_all=True, append_images=preview)
+    np.testing.assert_array_equal(decode(both), decode(encoded(GREY, "JPEG")))
+
+
+TWELVE_BIT_JPEG = bytes(imagecodecs.jpeg8_encode(RAMP, level=95, bitspersample=12))
+UNCHECKED = {format: encoded(COLOUR, format) for format in ("BMP", "PPM", "TIFF")}
+COMPRESSED = {
+    **{format: encoded(COLOUR, format) for format in ("PNG", "JPEG", "GIF", "WEBP")},
+    "lossless WebP": encoded(COLOUR, "WEBP", lossless=True),
+    "progressive": encoded(COLOUR, "JPEG", progressive=True),
+    "12-bit JPEG": TWELVE_BIT_JPEG,
+    **{each: tiff(COLOUR, compression=each) for each in ("lzw", "zlib", "jpeg", "packbits")},
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", [*COMPRESSED, *UNCHECKED])
+def test_a_half_written_file_is_an_error_whatever_pillow_was_told(name, monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    whole = (COMPRESSED | UNCHECKED)[name]
+    decode(whole)
+    for lost in range(48, len(whole) // 2, len(whole) // 40):
+        unfilled = [whole[:-lost] + bytes(lost)] if name in COMPRESSED else []
+        for source in (whole[:-lost], *unfilled):
+            with pytest.raises(ImageError, match="cut short or damaged"):
+                decode(source)
+
+
+def test_an_opened_image_is_checked_as_its_file_is(monkeypatch):
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    with pytest.raises(ImageError, match="cut short"):
+        decode(Image.open(io.BytesIO(JPEG[:-100])))
+
+
+def test_a_jpeg_with_a_hole_or_an_early_end_is_an_error():
+    for data in (JPEG[:-300] + JPEG[-2:], JPEG[:-700] + bytes(400) + JPEG[-300:]):
+        with pytest.raises(ImageError, match="damaged"):
+            decode(data)
+
+
+def test_no_flipped_bit_changes_a_pngs_pixels():
+    for copy in damaged(encoded(COLOUR), 150):
+        with suppress(ImageError):
+            np.testing.assert_array_equal(decode(copy), COLOUR)
+
+
+def png_with(kind, body):
+    png, chunk = encoded(GREY), kind + body
+    return png[:33] + len(body).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) + png[33:]
+
+
+WIPED = b"Exif\0\0" + bytes(64)
+OPAQUE = np.full((64, 64, 1), 65535, np.uint16)
+SAME = {
+    "long text": (png_with(b"zTXt", b"Log\0\0" + zlib.compress(bytes(3_000_000))), GREY),
+    "unknown packing": (png_with(b"zTXt", b"Log\0\7abc"), GREY),
+    "bad profile": (png_with(b"iCCP", b"x\0\0abc"), GREY),
+    "bad PNG EXIF": (png_with(b"eXIf", bytes(9)), GREY),
+    "XMP": (
+        png_with(b"iTXt", b'XML:com.adobe.xmp\0\0\0\0\0tiff:Orientation="3"'),
+        GREY[::-1, ::-1],
+    ),
+    "bad JPEG EXIF": (encoded(picture(), "JPEG", dpi=(72, 72), exif=WIPED), JPEG),
+    "bad WebP EXIF": (encoded(GREY, "WEBP", lossless=True, exif=WIPED), GREY),
+    "padded scan": (JPEG[:-2] + bytes(200) + JPEG[-2:], JPEG),
+    "padded file": (JPEG + bytes(500), JPEG),
+    "OpenCV's alpha": (cv2.imencode(".tif", np.dstack([GREY] * 4))[1].tobytes(), GREY),
+    "OpenCV's deep alpha": (
+        cv2.imencode(".tif", np.dstack([DEEP_COLOUR[..., ::-1], OPAQUE]))[1].tobytes(),
+        DEEP_COLOUR,
+    ),
+    "RGBX": (encoded(Image.fromarray(COLOUR).convert("RGBX"), "TIFF"), COLOUR),
+    "2 bits": (tiff(GREY // 85, bitspersample=2), GREY // 85 * 85),
+    "4 bits": (tiff(GREY // 17, bitspersample=4), GREY // 17 * 17),
+    "4 bits, white is 0": (
+        tiff(15 - GREY // 17, bitspersample=4, photometric="miniswhite"),
+        GREY // 17 * 17,
+    ),
+    "1 bit": (encoded(GREY > 128), GREY > 128),
+    "12-bit JPEG": (TWELVE_BIT_JPEG, imagecodecs.jpeg8_decode(TWELVE_BIT_JPEG)),
+    "lossless JPEG": (bytes(imagecodecs.jpeg8_encode(GREY, lossless=True)), GREY),
+    "blank WebP": (encoded(GREY * 0, "WEBP", lossless=True), GREY * 0),
+    "plain PGM": (PLAIN_PGM, np.array([[7, 9]], np.uint8)),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_a_whole_picture_is_read_whatever_comes_with_it(name):
+    np.testing.assert_array_equal(*map(decode, SAME[name]), strict=True)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+@pytest.mark.parametrize("options", [{"subsampling": n} for n in range(3)] + [{"progressive": 1}])
+def test_a_jpeg_has_the_pixels_that_pillow_gives(mode, options):
+    data = encoded(Image.fromarray(COLOUR[:37, :51]).convert(mode), "JPEG", **options)
+    np.testing.assert_array_equal(decode(data), decode(Image.open(io.BytesIO(data)).copy()))
+
+
+def test_a_failed_allocation_is_the_images_error():
+    with pytest.raises(ImageError, match=r"a\.png does not fit"), module.within_memory("a.png"):
+        cv2.resize(GREY, (2**30, 2**30))

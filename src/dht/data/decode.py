@@ -1,23 +1,26 @@
 """The one way from a file, bytes, a PIL image or an array to pixels."""
 
-import io
+import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeAlias
 
-import cv2
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageSequence
 
 from dht.core.errors import ImageError
+from dht.data.formats import jpeg, others, png
+from dht.data.formats.common import MAX_PIXELS as MAX_PIXELS
+from dht.data.formats.common import check_size, from_pil
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
-MAX_PIXELS = 170_000_000
 MAX_BYTES = 1_100_000_000
-FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "PPM", "GIF")
+FORMATS = ("PNG", "JPEG", "MPO", "BMP", "WEBP", "PPM", "GIF", "TIFF")  # by Pillow's names
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-ORIENTATION = 274  # the tag's number, in EXIF and in TIFF
+NO_MEMORY = "does not fit in this machine's free memory. Free some, or use smaller images."
 
 
 def name_of(source: Source) -> str | None:
@@ -25,14 +28,35 @@ def name_of(source: Source) -> str | None:
 
 
 def decode(source: Source, name: str | None = None) -> np.ndarray:
-    """Height x width x 1 or 3 (RGB), upright, as uint8, uint16 or float32. Values are not scaled.
+    """Height x width x 1 or 3 (RGB), upright, as uint8, uint16 or float32.
 
-    Alpha is dropped, and a picture whose three channels are equal is grey.
+    Values of 8 bits or more are not scaled. Alpha is dropped, and a picture whose three channels
+    are equal is grey.
     """
+    name = name or name_of(source) or "the image"
+    with within_memory(name):
+        try:
+            return _standard(_pixels(source))
+        except ImageError as error:
+            raise ImageError(f"{name} {error}") from error
+
+
+@contextmanager
+def within_memory(name: str | None) -> Iterator[None]:
+    """Makes a failed allocation, in NumPy, OpenCV or a codec, the image's error."""
     try:
-        return _standard(_pixels(source))
-    except ImageError as error:
-        raise ImageError(f"{name or name_of(source) or 'the image'} {error}") from error
+        yield
+    except Exception as error:
+        if not _is_out_of_memory(error):
+            raise
+        raise ImageError(f"{name or 'the image'} {NO_MEMORY}") from error
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    if isinstance(error, ImageError):
+        return False
+    signs = ("out of memory", "insufficient memory", "bad_alloc", "bad allocation")
+    return isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in signs)
 
 
 def read_file(path: Path) -> bytes:
@@ -42,6 +66,8 @@ def read_file(path: Path) -> bytes:
         if (size := path.stat().st_size) > MAX_BYTES:
             raise ImageError(f"has {size / 1e6:,.0f} MB; the limit is {MAX_BYTES / 1e6:,.0f} MB.")
         return path.read_bytes()
+    except MemoryError as error:
+        raise ImageError(NO_MEMORY) from error
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise ImageError(f"could not be opened ({cause}). Check the path.") from error
@@ -56,18 +82,9 @@ def _pixels(source: Source) -> np.ndarray:
         raise ImageError(f"is a {type(source).__name__}. Pass a path, bytes, PIL image or array.")
     try:
         return _from_pil(source) if isinstance(source, Image.Image) else _from_bytes(bytes(source))
-    except ImageError:
-        raise
-    except MemoryError as error:
-        raise ImageError("does not fit in this machine's free memory.") from error
-    except Image.DecompressionBombError as error:
-        raise ImageError(f"has more than the limit of {MAX_PIXELS:,} pixels.") from error
-    except UnidentifiedImageError as error:
-        raise ImageError(
-            "is not a PNG, JPEG, BMP, TIFF, WebP, GIF or PGM image, or its start is damaged. "
-            "Copy it again, or remove it."
-        ) from error
     except Exception as error:  # decoders raise all kinds on damaged data
+        if isinstance(error, ImageError) or _is_out_of_memory(error):
+            raise
         read = "" if isinstance(source, Image.Image) else f" ({len(source):,} bytes read)"
         raise ImageError(f"is cut short or damaged{read}. Copy it again, or remove it.") from error
 
@@ -75,92 +92,52 @@ def _pixels(source: Source) -> np.ndarray:
 def _from_bytes(data: bytes) -> np.ndarray:
     if not data:
         raise ImageError("is empty. Copy it again, or remove it.")
+    if data.startswith(png.MAGIC):
+        return png.decode(data)
+    if data.startswith(jpeg.MAGIC):
+        return jpeg.decode(data)
     if data.startswith(TIFF_MAGIC):
-        return _from_tiff(data)
-    image = Image.open(io.BytesIO(data), formats=FORMATS)
-    _check_size(image.height, image.width)
-    if image.format != "MPO":  # a JPEG with a preview
-        _check_pages(getattr(image, "n_frames", 1))
-    # A JPEG that was made at its full length and never filled in decodes without complaint.
-    is_padded = image.format in ("JPEG", "MPO") and data.endswith(bytes(16))
-    if is_padded and b"\xff\xd9" not in data.rstrip(b"\0")[-64:]:
-        raise EOFError
-    if _is_too_deep_for_pillow(image, data):
-        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-        if pixels is None:
-            raise EOFError
-        pixels = pixels[..., 2::-1] if pixels.ndim == 3 else pixels
-        return _upright(pixels, image.getexif().get(ORIENTATION))
-    return _from_pil(image)
+        from dht.data.formats import tiff  # slow to import
 
-
-def _is_too_deep_for_pillow(image: Image.Image, data: bytes) -> bool:
-    """Pillow cuts 16-bit colour to 8 bits, and rescales a PGM or PPM by its stated maximum."""
-    if image.format == "PNG":
-        return data[24] == 16 and image.mode != "I;16"
-    if image.format == "PPM":
-        arguments = image.tile[0].args  # type: ignore[attr-defined]
-        return image.mode == "I" or (isinstance(arguments, tuple) and arguments[-1] > 255)
-    return False
+        return tiff.decode(data)
+    if data.startswith(b"BM"):
+        return others.bmp(data)
+    if data.startswith(b"RIFF") and data.startswith(b"WEBP", 8):
+        return others.webp(data)
+    if data.startswith(b"GIF8"):
+        return others.gif(data)
+    if others.NETPBM.match(data):
+        return others.netpbm(data)
+    raise ImageError(
+        "is not a PNG, JPEG, BMP, TIFF, WebP, GIF or PGM image, or its start is damaged. "
+        "Copy it again, or remove it."
+    )
 
 
 def _from_pil(image: Image.Image) -> np.ndarray:
-    _check_size(image.height, image.width)
-    image.load()
-    orientation = image.getexif().get(ORIENTATION)
-    if image.mode not in ("L", "LA", "RGB", "RGBA", "F") and not image.mode.startswith("I"):
-        image = image.convert("L" if image.mode == "1" else "RGBA")
-    return _upright(np.asarray(image), orientation)
+    """An image that was only opened is read from its file, and so is checked as files are."""
+    if not isinstance(image, ImageFile.ImageFile) or _is_chosen_page(image):
+        return from_pil(image)
+    is_unread = image.tile or image.format == "WEBP"
+    if is_unread and image.fp and not image.decoderconfig and image.format in FORMATS:
+        place = image.fp.tell()
+        image.fp.seek(0)
+        data = image.fp.read()
+        image.fp.seek(place)
+        return _from_bytes(data)
+    if getattr(image, "is_animated", False):
+        raise ImageError("holds several pages or frames. Pass ImageSequence.Iterator(image).")
+    return from_pil(image)
 
 
-def _from_tiff(data: bytes) -> np.ndarray:
-    import tifffile
-
-    with tifffile.TiffFile(io.BytesIO(data)) as tiff:
-        pages = [p for p in tiff.pages[:64] if not getattr(p, "is_reduced", False)]  # no previews
-        _check_pages(len(pages))
-        page = pages[0].aspage()
-        _check_size(page.imagelength * page.imagedepth, page.imagewidth)
-        _check_size(page.tilelength * page.tiledepth, page.tilewidth)
-        spans = list(zip(page.dataoffsets, page.databytecounts, strict=True))
-        if not all(start and count and start + count <= len(data) for start, count in spans):
-            raise EOFError
-        if len(spans) < np.prod(page.chunked):
-            raise EOFError
-        kind = tifffile.PHOTOMETRIC(page.photometric).name
-        is_jpeg = kind == "YCBCR" and page.compression == tifffile.COMPRESSION.JPEG
-        if kind not in ("MINISBLACK", "MINISWHITE", "RGB", "PALETTE") and not is_jpeg:
-            raise ImageError(f"has the colour model {kind}. Save it as grey or RGB.")
-        has_alpha = any(page.extrasamples)  # 0 marks a channel of data, such as infrared
-        channels = page.samplesperpixel - has_alpha
-        if channels not in (1, 3):
-            raise ImageError(f"has {channels} channels. Save the one or three that show defects.")
-        pixels = page.asarray(maxworkers=1)
-        if page.axes.startswith("S"):
-            pixels = np.moveaxis(pixels, 0, -1)
-        if kind == "PALETTE" and page.colormap is not None:
-            pixels = (page.colormap.T >> 8 * (page.colormap.max() > 255)).astype(np.uint8)[pixels]
-        elif kind == "MINISWHITE" and pixels.dtype.kind in "ub":
-            pixels = pixels ^ pixels.dtype.type(2**page.bitspersample - 1)
-        return _upright(pixels, page.tags.valueof(ORIENTATION))
-
-
-def _upright(pixels: np.ndarray, orientation: object) -> np.ndarray:
-    if orientation in (5, 6, 7, 8):
-        pixels = pixels.swapaxes(0, 1)
-    if orientation in (3, 4, 7, 8):
-        pixels = pixels[::-1]
-    return pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
-
-
-def _check_size(height: int, width: int) -> None:
-    if height * width > MAX_PIXELS:
-        raise ImageError(f"has {width} x {height} pixels; the limit is {MAX_PIXELS:,} in all.")
-
-
-def _check_pages(pages: int) -> None:
-    if pages > 1:
-        raise ImageError("holds several pages or frames. Save each as a file of its own.")
+def _is_chosen_page(image: Image.Image) -> bool:
+    """Pillow's first page is the same object, in the same state, as the whole file. Only the
+    iterator that holds it shows that the other pages will follow."""
+    if not getattr(image, "is_animated", False):
+        return False
+    return image.tell() > 0 or any(
+        type(each) is ImageSequence.Iterator and each.im is image for each in gc.get_objects()
+    )
 
 
 def _standard(pixels: np.ndarray) -> np.ndarray:
@@ -169,7 +146,7 @@ def _standard(pixels: np.ndarray) -> np.ndarray:
         pixels = pixels[..., None]
     if pixels.ndim != 3 or not pixels.size or pixels.shape[2] > 4:
         raise ImageError(f"has the shape {shape}. Pass H x W, or H x W x C with 1 to 4 channels.")
-    _check_size(*pixels.shape[:2])
+    check_size(*pixels.shape[:2])
     pixels = _standard_depth(pixels[..., : 3 if pixels.shape[2] >= 3 else 1])
     if pixels.shape[2] == 3 and _is_grey(pixels[::16, ::16]) and _is_grey(pixels):
         pixels = pixels[..., :1]

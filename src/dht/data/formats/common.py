@@ -1,0 +1,51 @@
+"""What the decoders share. Each raises `EOFError` for a file that is cut short or damaged."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+from PIL import Image
+
+from dht.core.errors import ImageError
+
+MAX_PIXELS = 170_000_000
+ORIENTATION = 274  # the tag's number, in EXIF and in TIFF
+
+
+def check_size(height: int, width: int) -> None:
+    if height * width > MAX_PIXELS:
+        raise ImageError(f"has {width} x {height} pixels; the limit is {MAX_PIXELS:,} in all.")
+
+
+def check_single(has_more: object) -> None:
+    if has_more:
+        raise ImageError("holds several pages or frames. Save each as a file of its own.")
+
+
+def orientation_in(metadata: Mapping[str, bytes | str]) -> object:
+    """From EXIF or XMP, under Pillow's keys. Metadata that cannot be read turns nothing."""
+    if metadata:
+        carrier = Image.Image()
+        carrier.info.update(metadata)
+        with suppress(Exception):
+            return carrier.getexif().get(ORIENTATION)
+    return None
+
+
+def upright(pixels: np.ndarray, orientation: object) -> np.ndarray:
+    if orientation in (5, 6, 7, 8):
+        pixels = pixels.swapaxes(0, 1)
+    if orientation in (3, 4, 7, 8):
+        pixels = pixels[::-1]
+    return pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
+
+
+def from_pil(image: Image.Image) -> np.ndarray:
+    check_size(image.height, image.width)
+    image.load()
+    orientation = None
+    with suppress(Exception):
+        orientation = image.getexif().get(ORIENTATION)
+    if image.mode not in ("L", "LA", "RGB", "RGBA", "F") and not image.mode.startswith("I"):
+        image = image.convert("L" if image.mode == "1" else "RGBA")
+    return upright(np.asarray(image), orientation)

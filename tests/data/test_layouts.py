@@ -1,11 +1,12 @@
-import json
 import unicodedata
 
 import numpy as np
 import pytest
-from helpers import damaged, save
+from helpers import save
 
 from dht import DHTError
+from dht.core.geometry import MaskFile
+from dht.core.sample import Annotation
 from dht.data.layouts import find_samples
 from dht.data.names import good_class
 
@@ -79,7 +80,7 @@ def test_neu(tmp_path):
 
 
 def test_other_file_names_are_no_labels(tmp_path):
-    with pytest.raises(DHTError, match="have no labels"):
+    with pytest.raises(DHTError, match=r"have no labels.*--good-only"):
         find_samples(lay(tmp_path, "left_1.png", "right_1.png"))
 
 
@@ -146,62 +147,14 @@ def test_photographs_are_samples_whatever_they_are_called(tmp_path):
     assert len(read(tmp_path)) == 4
 
 
-def voc(*boxes):
-    corners = "<xmin>0</xmin><ymin>0</ymin><xmax>{}</xmax><ymax>1</ymax>"
-    box = f"<object><name>{{}}</name><bndbox>{corners}</bndbox></object>"
-    return f"<annotation>{''.join(box.format(*each) for each in boxes)}</annotation>"
-
-
-COCO = {
-    "images": [{"id": n, "file_name": f"{n}.jpg"} for n in (1, 2, 3)],
-    "categories": [{"id": 7, "name": "pit"}, {"id": 8, "name": "crack"}],
-    "annotations": [
-        {"image_id": i, "category_id": c, "bbox": [0, 0, w, 1]}
-        for i, c, w in ((1, 7, 3), (2, 7, 3), (2, 8, 9))
-    ],
-}
-ANNOTATED = {
-    "voc": {
-        "xml/1.xml": voc(("pit", 3)),
-        "xml/2.xml": voc(("pit", 3), ("crack", 9)),
-        "xml/3.xml": voc(),
-    },
-    "yolo": {
-        "data.yaml": "names: [pit, crack]",
-        "labels/1.txt": "0 .5 .5 .1 .1\r\n\r\n",
-        "labels/2.txt": "0 .5 .5 .1 .1\n1 0 0 .9 0 .9 .9",
-    },
-    "coco": {"annotations/instances.json": json.dumps(COCO)},
-}
-
-
-@pytest.fixture(params=ANNOTATED)
-def annotated(request, tmp_path):
-    lay(tmp_path, "images/1.jpg", "images/2.jpg", "images/3.jpg")
-    for name, text in ANNOTATED[request.param].items():
-        write(tmp_path / name, text)
-    return [tmp_path / name for name in ANNOTATED[request.param]]
-
-
-def test_boxes_give_the_class_of_the_largest_area(annotated, tmp_path):
-    assert [row[1] for row in read(tmp_path)] == ["pit", "crack", "good"]
-    assert "1 have several classes, and 1 have no box" in find_samples(tmp_path).notes[0]
-
-
-def test_damaged_annotations_give_an_error_or_samples(annotated, tmp_path):
-    for path in annotated:
-        whole = path.read_bytes()
-        for copy in damaged(whole, 40):
-            path.write_bytes(copy)
-            try:
-                assert find_samples(tmp_path).samples
-            except DHTError as error:
-                assert str(tmp_path) in str(error)
-        path.write_bytes(whole)
+def voc(*labels):
+    box = "<bndbox><xmin>0</xmin><ymin>0</ymin><xmax>3</xmax><ymax>1</ymax></bndbox>"
+    objects = "".join(f"<object><name>{label}</name>{box}</object>" for label in labels)
+    return f"<annotation>{objects}</annotation>"
 
 
 def test_class_folders_win_over_boxes_drawn_in_them(tmp_path):
-    write(lay(tmp_path, "pit/1.jpg", "pit/2.jpg", "ok/3.jpg") / "pit/1.xml", voc(("pit", 3)))
+    write(lay(tmp_path, "pit/1.jpg", "pit/2.jpg", "ok/3.jpg") / "pit/1.xml", voc("pit"))
     assert [row[1] for row in read(tmp_path)] == ["pit", "pit", "ok"]
 
 
@@ -220,6 +173,8 @@ def test_class_folders_win_over_boxes_drawn_in_them(tmp_path):
         (["no_screw", "screw"], None),
         (["no_good", "no_defect"], "no_defect"),
         (["0", "1"], None),
+        (["OK"], "OK"),
+        (["crack"], None),
         (["Cr", "In", "no_label"], None),
     ],
 )
@@ -246,3 +201,103 @@ def test_folders_that_a_table_beside_them_contradicts_are_ambiguous(tmp_path):
     write(lay(tmp_path, "lot1/1.png", "lot2/2.png") / "labels.csv", "image,label\nlot1/1.png,pit")
     with pytest.raises(DHTError, match="Name the table as DATA"):
         find_samples(tmp_path)
+
+
+def labels(path, **options):
+    return [row[1] for row in read(path, **options)]
+
+
+def test_products_folders_hold_the_classes(tmp_path):
+    lay(tmp_path, "cap/good/1.png", "cap/dent/2.png", "nut/Good/3.png", "nut/burr/4.png")
+    assert labels(tmp_path) == ["good", "dent", "good", "burr"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("pit/ok/1.png", "dent/new/2.png"),
+        ("a/good/1.png", "b/2.png"),
+        ("good/pits/1.png", "b/2.png"),
+    ],
+)
+def test_folders_that_could_be_read_two_ways_stop(tmp_path, names):
+    with pytest.raises(DHTError, match=r"not clear|both good and defective"):
+        find_samples(lay(tmp_path, *names))
+
+
+@pytest.mark.parametrize("good_only", [False, True])
+@pytest.mark.parametrize("test", ["test", "test_public"])
+def test_mvtec_ad_and_ad_2(tmp_path, test, good_only):
+    lay(tmp_path, "train/good/0.png", f"{test}/good/0.png", f"{test}/bad/0.png")
+    lay(tmp_path, "test_private/0.png", "test_private_mixed/0.png")
+    truth = "ground_truth" if test == "test" else "test_public/ground_truth"
+    mask = save(tmp_path / truth / "bad/0_mask.png", MARK)
+    found = find_samples(tmp_path, good_only=good_only)
+    assert {(s.label, s.split, s.annotations) for s in found.samples} == {
+        ("good", "train", ()),
+        ("good", "test", ()),
+        ("bad", "test", (Annotation("bad", MaskFile(mask)),)),
+    }
+    assert len(found.samples) == 3 and len(found.unlabelled) == 2
+
+
+@pytest.mark.parametrize("data", ["split_csv/1cls.csv", "pcb/image_anno.csv", "pcb", "."])
+def test_visa(tmp_path, data):
+    good, bad = "pcb/Data/Images/Normal/0.JPG", "pcb/Data/Images/Anomaly/0.JPG"
+    mask = save(lay(tmp_path, good, bad) / "pcb/Data/Masks/Anomaly/0.png", MARK // 255)
+    rows = f"{good},normal,\n{bad},{{}},pcb/Data/Masks/Anomaly/0.png\n"
+    write(tmp_path / "split_csv/1cls.csv", "image,label,mask\n" + rows.format("anomaly"))
+    write(tmp_path / "pcb/image_anno.csv", "image,label,mask\n" + rows.format("melt"))
+    found = {s.path: s for s in find_samples(tmp_path / data).samples}
+    assert found[tmp_path / good].label.lower() == "normal"
+    assert [each.shape for each in found[tmp_path / bad].annotations] == [MaskFile(mask)]
+
+
+def test_roboflows_copies_are_one_part(tmp_path):
+    for label, name, digit in ("ok", 1, 1), ("ok", 1, 2), ("ok", 2, 3), ("pit", 1, 4):
+        lay(tmp_path, f"{label}/{name}_jpg.rf.{str(digit) * 32}.jpg")
+    first, second, *others = (sample.group for sample in find_samples(tmp_path).samples)
+    assert first and first == second and others == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("names", "data"),
+    [
+        (("good/1.png", "good/2.png"), "."),
+        (("good/1.png", "good/2.png"), "good"),
+        (("train/good/1.png", "train/good/2.png"), "."),
+        (("good/lot1/1.png", "good/lot2/2.png"), "."),
+    ],
+)
+def test_the_good_class_alone(tmp_path, names, data):
+    assert labels(lay(tmp_path, *names) / data) == ["good", "good"]
+
+
+@pytest.mark.parametrize(
+    ("names", "kept"),
+    [
+        (("1.png", "2.png"), "12"),
+        (("1.png", "mon/2.png", "tue/a/3.png", "test/4.png", "unsorted/5.png"), "123"),
+        (("OK/1.png", "dent/2.png", "3.png"), "1"),
+        (("mon/ok/1.png", "mon/ng/2.png", "tue/ok/3.png"), "13"),
+        (("test/good/1.png", "test/dent/2.png"), "1"),
+    ],
+)
+def test_good_only_takes_all_but_what_may_be_defective(tmp_path, names, kept):
+    assert read(lay(tmp_path, *names), good_only=True) == [(f"{n}.png", "good", None) for n in kept]
+
+
+def test_good_only_heeds_annotations_tables_and_a_named_class(tmp_path):
+    write(lay(tmp_path, "a/1.png", "a/2.png", "a/3.png") / "a/1.xml", voc("pit"))
+    write(tmp_path / "a/2.xml", voc())
+    assert read(tmp_path / "a", good_only=True) == [("2.png", "good", None)]
+    write(lay(tmp_path, "b/x/1.png", "b/x/2.png") / "b/x/list.csv", "1.png,pit\n2.png,ok")
+    assert read(tmp_path / "b", good_only=True) == [("2.png", "good", None)]
+    lay(tmp_path, "c/fine/1.png", "c/melt/2.png")
+    assert read(tmp_path / "c", good_only=True, good="fine") == [("1.png", "fine", None)]
+
+
+@pytest.mark.parametrize("names", [("lot1/1.png", "rejects/2.png"), ("Cr_1.png", "Sc_1.png")])
+def test_good_only_does_not_overrule_the_data(tmp_path, names):
+    with pytest.raises(DHTError, match="--good"):
+        find_samples(lay(tmp_path, *names), good_only=True)

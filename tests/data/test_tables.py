@@ -79,8 +79,11 @@ def test_a_workbook(read, workbook):
         ("image,label\nimg/2.png,scratch, deep", "more cells than the header"),
         ("file,path,label\n", "could each be the image"),
         ("image,label\n", "lists no image"),
+        ('image,label,note\nimg/2.png,pit,"deep\nimg/3.png,pit,\n', "row 2: a quote opens"),
+        ("image,label,mask\nimg/2.png,pit,2_mask.png", "there is no mask"),
+        ("image,label,mask\nimg/2.png,ok,img/2.png", "marks a defect"),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_an_ambiguous_table_names_the_cause(read, content, cause):
     with pytest.raises(DHTError, match=cause):
@@ -94,3 +97,13 @@ def test_a_damaged_table_gives_an_error_or_samples(read, workbook):
                 assert read(copy, name)
             except DHTError as error:
                 assert name in str(error)
+
+
+def test_two_columns_need_no_header(read):
+    rows = [("größe 1.png", "ok", None, None), ("2.png", "pit", None, None)]
+    assert read("img/größe 1.png;ok\nimg/2.png;pit\n") == rows
+
+
+def test_a_remark_may_have_several_lines(read):
+    text = 'image,label,note\nimg/2.png,pit,"deep,\nnear the edge"\n'
+    assert read(text) == [("2.png", "pit", None, None)]

@@ -15,6 +15,9 @@ class Annotation:
 
     label: str
     shape: Shape | None = None  # None for a tag on the whole image
+    # The width and height that the shape's coordinates span: the image's as the tool stated them,
+    # or 1 by 1 for fractions. None where they are the upright image's own pixels.
+    size: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)

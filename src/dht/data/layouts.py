@@ -1,35 +1,54 @@
-"""Recognises how a data set lies on disk, and lists its samples."""
+"""Recognises how a data set lies on disk, and lists its samples. Readers are chosen only here."""
 
 import os
 import re
 import unicodedata
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from dht.core.errors import DHTError
-from dht.core.sample import Dataset, Sample, Split
-from dht.data import boxes, dagm
-from dht.data.files import is_clutter, is_image, walk
-from dht.data.masks import find_masks
-from dht.data.names import (
-    GOOD,
-    GOOD_NAMES,
-    good_class,
-    is_defect_name,
-    is_good_name,
-    key,
-    match,
-    split_named,
+from dht.core.parallel import ordered_map
+from dht.core.sample import Dataset, Sample
+from dht.data import agreement
+from dht.data import good_only as good_parts
+from dht.data.files import is_image, walk
+from dht.data.names import GOOD, good_classes, is_defect_name, is_good_name, key
+from dht.data.readers import (
+    class_folders,
+    coco,
+    dagm,
+    label_studio,
+    labelme,
+    masks,
+    neu,
+    roboflow,
+    table,
+    voc,
+    yolo,
 )
-from dht.data.tables import TABLE_SUFFIXES, read_table
+from dht.data.readers.folder import Folder
+from dht.data.readers.statements import Statement, merged
 
 Task = Literal["defect", "texture"]
-HOLDERS = {"image", "images", "img", "imgs", "jpegimages"}  # folders that name no class
-NEU = re.compile(
-    r"(Cr|In|Pa|PS|RS|Sc|crazing|inclusion|patches|pitted_surface|rolled-in_scale|scratches)_\d+"
-)
+Reader = Callable[[Folder], Iterable[Statement]]
+
+JSON_READERS: dict[str, Reader] = {
+    "COCO JSON": coco.read,
+    "LabelMe": labelme.read,
+    "Label Studio": label_studio.read,
+    "Roboflow": roboflow.read,
+}
+READERS = JSON_READERS | {"Pascal VOC": voc.read, "YOLO": yolo.read}  # the first one's shapes count
+CLASS_FOLDERS = "class folders"
 KOLEKTOR_PART = re.compile(r"kos\d+")
+
+
+@dataclass(frozen=True)
+class Found(Dataset):
+    unlabelled: tuple[Path, ...] = ()  # images that are left out, because nothing labels them
 
 
 def find_samples(
@@ -37,172 +56,197 @@ def find_samples(
     task: Task = "defect",
     good_only: bool = False,
     good: str | None = None,
-) -> Dataset:
+) -> Found:
     """With `good_only`, all but the test split is labelled `good`, or as `good` names it."""
     path = Path(data)
-    if path.is_dir():
-        dataset = _read_folder(path, good_only)
-    elif not path.exists():
-        raise DHTError(f"{path} does not exist. Name a folder of images, or a labels file.")
-    elif path.suffix.lower() in TABLE_SUFFIXES:
-        dataset = read_table(path)
-    elif path.suffix.lower() == ".json":
-        root = path.parent.parent if key(path.parent.name) == "annotations" else path.parent
-        images = [Path(file) for file in walk(root) if is_image(file)]
-        dataset = _annotated(root, boxes.read_coco(path, images), "COCO JSON")
-    else:
-        raise DHTError(f"{path} is neither a folder nor a .csv, .tsv, .xlsx or COCO .json file.")
-    if not dataset.samples:
-        raise DHTError(f"{path} lists no image.")
-    samples = dataset.samples
+    folder, dataset = _read(path, good_only, good)
+    samples, notes = one_spelling(dataset.samples), list(dataset.notes)
+    if good_only and folder and dataset.layout == CLASS_FOLDERS:
+        samples, label, loose = good_parts.sorted_out(folder, samples, good)
+        samples += _samples(folder, dict.fromkeys(loose, label))
+    if not samples:
+        raise DHTError(
+            f"the images in {path} have no labels. Put them in one folder for each class, or name "
+            "a table with the columns 'image' and 'label'. If all are good, use --good-only."
+            if folder
+            else f"{path} lists no image."
+        )
+    unlabelled = sorted({*folder.images} - {sample.path for sample in samples}) if folder else []
+    if unlabelled:
+        notes.append(_left_out(unlabelled, dataset.layout))
     if task == "texture":
         samples = [replace(sample, label=dagm.texture_of(sample.path)) for sample in samples]
-    dataset = replace(dataset, samples=one_spelling(samples))
-    return _good_only(path, dataset, good) if good_only else dataset
-
-
-def _good_only(path: Path, dataset: Dataset, named: str | None) -> Dataset:
-    classes = sorted({sample.label for sample in dataset.samples})
-    good = match(named, classes) if named else good_class(classes)
-    if good is None and (dataset.layout != "class folders" or any(map(is_defect_name, classes))):
-        raise DHTError(f"no class in {path} is named as good. Name one with --good.")
-    samples = [
-        replace(s, label=named or GOOD) if good in (None, s.label) else s
-        for s in dataset.samples
-        if good in (None, s.label) or s.split == "test"
-    ]
-    return replace(dataset, samples=samples)
+        samples = one_spelling(samples)
+    if good_only:
+        count, samples = len(samples), good_parts.from_labels(path, samples, good)
+        if count > len(samples):
+            notes.append(f"{count - len(samples)} images of defects are not trained on.")
+    return Found(roboflow.grouped(samples), dataset.layout, tuple(notes), None, tuple(unlabelled))
 
 
 def one_spelling(samples: list[Sample]) -> list[Sample]:
     """`Scratch` and `scratch` are one class, spelt as the training rows first spell it."""
     spelling: dict[str, str] = {}
+
+    def spelt(label: str) -> str:
+        legible = label.encode(errors="surrogateescape").decode(errors="backslashreplace")
+        return spelling.setdefault(key(label), unicodedata.normalize("NFC", legible.strip()))
+
     for sample in sorted(samples, key=lambda sample: sample.split == "test"):
-        legible = os.fsencode(sample.label).decode(errors="backslashreplace")
-        spelling.setdefault(key(sample.label), unicodedata.normalize("NFC", legible.strip()))
-    return [replace(sample, label=spelling[key(sample.label)]) for sample in samples]
+        spelt(sample.label)
+    return [
+        replace(
+            sample,
+            label=spelt(sample.label),
+            annotations=tuple(replace(a, label=spelt(a.label)) for a in sample.annotations),
+        )
+        for sample in samples
+    ]
 
 
-def _read_folder(root: Path, good_only: bool) -> Dataset:
+def _read(path: Path, good_only: bool, good: str | None) -> tuple[Folder | None, Dataset]:
+    suffix = path.suffix.lower()
+    if not path.exists():
+        raise DHTError(f"{path} does not exist. Name a folder of images, or a labels file.")
+    if path.is_dir() or suffix in (".yaml", ".yml"):
+        folder = _listed(path if path.is_dir() else path.parent)
+        dataset = _recognise(folder, good_only, good)
+        notes = [
+            f"{len(folder.masks)} masks were not taken as samples, such as {mask}."
+            for mask in folder.masks[:1]
+        ]
+        return folder, replace(dataset, notes=(*dataset.notes, *notes))
+    if suffix == ".json" or path.name == roboflow.CLASSES:
+        root = path.parent.parent if key(path.parent.name) == "annotations" else path.parent
+        folder = replace(_listed(root), files=[path])
+        return None, _from_statements(folder, *_statements(folder, JSON_READERS))
+    if suffix in table.SUFFIXES:
+        return None, Dataset(table.read(path), "a table")
+    raise DHTError(f"{path} is neither a folder nor a .csv, .tsv, .xlsx, .json or .yaml file.")
+
+
+def _listed(root: Path) -> Folder:
     files = [Path(file) for file in walk(root)]
     images = [file for file in files if is_image(file)]
     if not images:
         raise DHTError(f"{root} holds no image. Put the images in one folder for each class.")
-    masks = find_masks(root, images)
-    images = [image for image in images if image not in masks]
-    dataset = _recognise(root, files, images, masks)
-    if not dataset.samples:
-        if not (good_only or is_good_name(root.resolve().name)):
-            raise DHTError(
-                f"the images in {root} have no labels. Put them in one folder for each class, or "
-                "name a table with the columns 'image' and 'label'. If all are good, use --good-only."
-            )
-        dataset = _labelled(root, dict.fromkeys(images, GOOD), "a folder of good parts")
-    notes = list(dataset.notes)
-    if masks:
-        notes.append(f"{len(masks)} masks were not taken as samples, such as {min(masks)}.")
-    if unlabelled := set(images) - {sample.path for sample in dataset.samples}:
-        notes.append(
-            f"{len(unlabelled)} images have no label and are left out, such as {min(unlabelled)}."
-        )
-    return replace(dataset, notes=tuple(notes))
+    drawn = masks.find_masks(root, images)
+    return Folder(root, files, [image for image in images if image not in drawn], sorted(drawn))
 
 
-def _recognise(root: Path, files: list[Path], images: list[Path], masks: set[Path]) -> Dataset:
-    if labels := dagm.labels_from_lists(files) or dagm.labels_from_def_folders(images):
-        return _labelled(root, labels, "DAGM")
-    if labels := dagm.labels_from_masks(images, masks):
-        return _labelled(root, labels, "images with masks")
-    in_folders = _class_folders(root, images)
-    # Boxes drawn on only the defective images of class folders leave the folders in charge.
-    by_folder = len({key(sample.label) for sample in in_folders.samples}) > 1
-    coco = [
-        file for file in files if len(file.relative_to(root).parts) <= 2 and boxes.is_coco(file)
+def _recognise(folder: Folder, good_only: bool, good: str | None) -> Dataset:
+    if listed := merged(dagm.read(folder)):
+        return Dataset([_placed(folder, each.sample()) for each in listed.values()], "DAGM")
+    sorting, paired = class_folders.read(folder), masks.pairs(folder)
+    in_folders = sorting.labels
+    classes = sorted({key(label) for label in in_folders.values()})
+    goods = [key(good)] if good else good_classes(classes)
+    said, layout = _statements(folder, READERS)
+    agreement.check_good_folders(in_folders, said, goods)
+    are_sorted = len(classes) > 1 and bool({*goods} & {*classes}) and not sorting.doubt
+    tables = _tables(folder, is_deep=good_only or len(classes) < 2, is_strict=not are_sorted)
+    drawn = {name for each in said.values() for name in each.defects}
+    # Shapes that were drawn on the images of class folders leave the folders in charge.
+    if said and not (are_sorted or (len(classes) > 1 and drawn and drawn <= {*classes})):
+        for path, rows in tables.items():
+            agreement.check_table_with_annotations(path, rows, said)
+        dataset = _annotated(folder, in_folders, said, layout)
+    elif len(classes) < 2 and (named := neu.read(folder)):
+        dataset = Dataset(_samples(folder, named), "NEU")
+    elif len(classes) < 2 and tables:
+        dataset = Dataset([_placed(folder, each) for each in table.joined(tables)], "a table")
+    elif not said and _masks_are_labels(folder, in_folders, paired):
+        said = merged(masks.read(folder))
+        agreement.check_good_folders(in_folders, said, goods)
+        return _annotated(folder, in_folders, said, "images with masks")
+    elif sorting.doubt:
+        raise DHTError(sorting.doubt)
+    else:
+        for path, rows in tables.items():
+            agreement.check_table_with_folders(path, rows, in_folders)
+        dataset = _sorted(folder, in_folders, said)
+    if not paired:
+        return dataset
+    outlined = ordered_map(
+        lambda s: masks.attached(s, paired.get(s.path, []), goods), dataset.samples
+    )
+    return replace(dataset, samples=list(outlined))
+
+
+def _tables(folder: Folder, *, is_deep: bool, is_strict: bool) -> dict[Path, list[Sample]]:
+    """The tables of labels at the top, or with `is_deep` anywhere."""
+    found = {}
+    for path in folder.with_suffix(".csv", ".tsv", ".xlsx"):
+        if (is_deep or path.parent == folder.root) and path.name not in roboflow.TABLES:
+            with suppress(table.NoLabelsError if is_strict else DHTError):
+                found[path] = table.read(path)
+    return found
+
+
+def _statements(folder: Folder, readers: dict[str, Reader]) -> tuple[dict[Path, Statement], str]:
+    """From every format that is there, since any of them may know of a defect."""
+    found = {name: each for name, read in readers.items() if (each := list(read(folder)))}
+    return merged(s for each in found.values() for s in each), " and ".join(found)
+
+
+def _masks_are_labels(
+    folder: Folder, in_folders: dict[Path, str], paired: dict[Path, list[Path]]
+) -> bool:
+    classes = sorted({key(label) for label in in_folders.values()})
+    if not folder.masks or not classes:
+        return bool(folder.masks)
+    is_named = good_classes(classes) or any(map(is_defect_name, classes))
+    if len(classes) == 1 and not is_named:
+        return True
+    return not (is_named and paired.keys() & in_folders.keys()) and masks.are_labels(paired)
+
+
+def _placed(folder: Folder, sample: Sample) -> Sample:
+    part = sample.path.parent.name if KOLEKTOR_PART.fullmatch(sample.path.parent.name) else None
+    split = sample.split or folder.split_of(sample.path)
+    return replace(sample, split=split, group=sample.group or part)
+
+
+def _samples(folder: Folder, labels: dict[Path, str]) -> list[Sample]:
+    return [_placed(folder, Sample(path, label)) for path, label in labels.items()]
+
+
+def _sorted(folder: Folder, in_folders: dict[Path, str], said: dict[Path, Statement]) -> Dataset:
+    samples = [
+        replace(said[image].sample(), label=label) if image in said else Sample(image, label)
+        for image, label in in_folders.items()
     ]
-    for layout, read in (
-        ("COCO JSON", lambda: {i: b for f in coco for i, b in boxes.read_coco(f, images).items()}),
-        ("Pascal VOC", lambda: boxes.read_voc(images, files)),
-        ("YOLO", lambda: boxes.read_yolo(images, files)),
-    ):
-        if (found := read()) and not (by_folder and _folders_name_classes(in_folders, found)):
-            return _annotated(root, found, layout)
-    if not by_folder and all(names := [NEU.fullmatch(image.stem) for image in images]):
-        return _labelled(root, {i: n[1] for i, n in zip(images, names, strict=True) if n}, "NEU")
-    tables = [
-        f for f in files if f.parent == root and f.suffix.lower() in (".csv", ".tsv", ".xlsx")
-    ]
-    if not by_folder and len(tables) == 1:
-        return read_table(tables[0])
-    for table in tables:
-        _check_agreement(table, in_folders)
-    return in_folders
+    empty = class_folders.empty(folder)
+    notes = tuple(f"The folder '{name}' is empty, so it is no class." for name in empty)
+    return Dataset([_placed(folder, each) for each in samples], CLASS_FOLDERS, notes)
 
 
-def _folders_name_classes(in_folders: Dataset, found: dict[Path, boxes.Boxes]) -> bool:
-    folders = {key(sample.label) for sample in in_folders.samples}
-    boxed = {key(name) for each in found.values() for name, _ in each}
-    return boxed <= folders or bool(folders & GOOD_NAMES)
+def _from_statements(folder: Folder, said: dict[Path, Statement], layout: str) -> Dataset:
+    samples = [_placed(folder, said[image].sample()) for image in sorted(said)]
+    several = sum(len(each.defects) > 1 for each in said.values())
+    empty = sum(not each.annotations for each in said.values())
+    note = (
+        "An image takes the defect class that covers the most area, and is good if its annotation "
+        f"is empty. Here {several} have several classes, and {empty} are empty."
+    )
+    return Dataset(samples, layout, (note,))
 
 
-def _check_agreement(table: Path, in_folders: Dataset) -> None:
-    """Folders beside a labels table may be lots or days, and not classes."""
-    try:
-        listed = {sample.path: sample.label for sample in read_table(table).samples}
-    except DHTError:  # some other table
-        return
-    for sample in in_folders.samples:
-        if key(listed.get(sample.path, sample.label)) != key(sample.label):
-            raise DHTError(
-                f"{table} labels {sample.path} '{listed[sample.path]}', unlike its folder. "
-                "Name the table as DATA to use it, or move it away to use the folders."
-            )
+def _annotated(
+    folder: Folder, in_folders: dict[Path, str], said: dict[Path, Statement], layout: str
+) -> Dataset:
+    """Annotations give the labels, and a folder of good parts needs none."""
+    agreement.check_defect_folders(in_folders, said)
+    dataset = _from_statements(folder, said, layout)
+    rest = {image: name for image, name in in_folders.items() if image not in said}
+    if any(map(is_defect_name, {*rest.values()})):  # another copy of the set, sorted by class
+        return dataset
+    good = {image: GOOD for image, name in rest.items() if is_good_name(name)}
+    return replace(dataset, samples=[*dataset.samples, *_samples(folder, good)])
 
 
-def _split_of(root: Path, image: Path) -> Split | None:
-    folders = image.parent.relative_to(root).parts
-    return next(filter(None, map(split_named, folders)), None)
-
-
-def _labelled(root: Path, labels: dict[Path, str], layout: str) -> Dataset:
-    samples = []
-    for path, label in labels.items():
-        part = path.parent.name if KOLEKTOR_PART.fullmatch(path.parent.name) else None
-        samples.append(Sample(path, label, _split_of(root, path), part))
-    return Dataset(samples, layout)
-
-
-def _annotated(root: Path, found: dict[Path, boxes.Boxes], layout: str) -> Dataset:
-    dataset = _labelled(root, {path: boxes.label_of(each) for path, each in found.items()}, layout)
-    several = sum(len({name for name, _ in each}) > 1 for each in found.values())
-    empty = sum(not each for each in found.values())
-    note = f"{boxes.RULE} Here {several} have several classes, and {empty} have no box."
-    return replace(dataset, notes=(note,))
-
-
-def _class_folders(root: Path, images: list[Path]) -> Dataset:
-    """The class is the first folder on the way that is no split and tells the images apart."""
-    ways = {
-        folder: [
-            name
-            for name in folder.relative_to(root).parts
-            if not split_named(name) and key(name) not in HOLDERS
-        ]
-        for folder in {image.parent for image in images}
-    }
-    ways = {folder: way for folder, way in ways.items() if way}
-    depth = 0
-    while len({key(way[depth]) for way in ways.values()}) == 1 and all(
-        len(way) > depth + 1 for way in ways.values()
-    ):
-        depth += 1
-    labels = {image: ways[image.parent][depth] for image in images if image.parent in ways}
-    used = {key(name) for way in ways.values() for name in way}
-    places = [root, *(child for child in root.iterdir() if split_named(child.name))]
-    empty = {
-        folder.name
-        for place in places
-        for folder in place.glob("*/")
-        if key(folder.name) not in used and not is_clutter(folder.name) and not any(walk(folder))
-    }
-    notes = tuple(f"The folder '{name}' is empty, so it is no class." for name in sorted(empty))
-    return replace(_labelled(root, labels, "class folders"), notes=notes)
+def _left_out(images: list[Path], layout: str) -> str:
+    remedy = "Move each into its class's folder."
+    if layout != CLASS_FOLDERS:
+        remedy = "Give each an annotation, empty if it is good, or put good ones in good/."
+    return f"{len(images)} images have no label and are left out, such as {images[0]}. {remedy}"

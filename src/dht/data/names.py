@@ -3,15 +3,18 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from dht.core.errors import DHTError
 from dht.core.sample import Split
 
 GOOD, DEFECT = "good", "defect"  # for layouts that do not name their classes
+UNNAMED = "defect_"  # before the number of a class that has no name
+UNLABELLED = {"unlabelled", "unlabeled", "unsorted", "testprivate", "testprivatemixed"}
 SPLITS: dict[str, Split] = {
     **dict.fromkeys(("train", "training", "trainset"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "valset"), "val"),
-    **dict.fromkeys(("test", "testing", "testset"), "test"),
+    **dict.fromkeys(("test", "testing", "testset", "testpublic"), "test"),
 }
 GOOD_NAMES = {
     *"good ok okay normal free defectfree flawless faultless pass passed clean intact".split(),
@@ -22,6 +25,7 @@ NEGATIONS = ("no", "non", "not", "without")
 KINDS = ("crack", "cracked", "scratch", "dent", "rust")
 FAULTS = ("defect", "defects", "defective", "fault", "faulty", "anomaly", "damage", "flaw")
 SURELY_GOOD = GOOD_NAMES | {no + fault for no in NEGATIONS for fault in FAULTS}
+NOT_GOOD = {no + good for no in NEGATIONS for good in GOOD_NAMES}
 DEFECT_WORDS = {
     *KINDS,
     *FAULTS,
@@ -31,6 +35,7 @@ DEFECT_WORDS = {
 }
 
 
+@lru_cache(4096)
 def key(name: str) -> str:
     """Two names with the same key are one: `Scratch` and `scratch.`, or `12` and `12.0`."""
     tidy = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
@@ -41,8 +46,13 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", key(name))
 
 
+@lru_cache(4096)
 def split_named(name: str) -> Split | None:
-    return SPLITS.get("".join(words(name)))
+    return SPLITS.get(re.sub(r"20\d\d$", "", "".join(words(name))))  # as COCO's val2017
+
+
+def is_unlabelled_name(name: str) -> bool:
+    return "".join(words(name)) in UNLABELLED
 
 
 def match(name: str, classes: Iterable[str]) -> str | None:
@@ -59,6 +69,7 @@ def _plain_words(name: str) -> list[str]:
     return [word for word in words(name) if not word.isdigit()]
 
 
+@lru_cache(4096)
 def is_good_name(name: str) -> bool:
     """Whether the name says "good" whatever the other classes are."""
     return "".join(_plain_words(name)) in SURELY_GOOD
@@ -67,10 +78,10 @@ def is_good_name(name: str) -> bool:
 def is_defect_name(name: str) -> bool:
     """Whether the name plainly speaks of a defect, as `NG`, `not ok` and `deep_scratches` do."""
     parts = _plain_words(name)
-    if is_good_name(name):
-        return False
-    if "".join(parts) in {no + good for no in NEGATIONS for good in GOOD_NAMES}:
+    if "".join(parts) in NOT_GOOD:
         return True
+    if is_good_name(name) or {*parts} & {*NEGATIONS}:
+        return False
     stems = {word.removesuffix(end) for word in parts for end in ("s", "es", "ed")}
     return bool(stems & DEFECT_WORDS)
 
@@ -81,8 +92,16 @@ def good_class(classes: Sequence[str], named: str | None = None) -> str | None:
         return (
             None if key(named) == "none" and not match(named, classes) else require(named, classes)
         )
+    found = good_classes(classes)
+    if len(found) > 1:
+        raise DHTError(f"{' and '.join(found)} could each be the good class. Name it with --good.")
+    return found[0] if found else None
+
+
+def good_classes(classes: Sequence[str]) -> list[str]:
+    """Those whose names say "good" in this company."""
     if not classes:
-        return None
+        return []
     parts = [_plain_words(name) for name in classes]
     shared = set(parts[0]).intersection(*parts) - {*NEGATIONS}  # as in MT_Free and MT_Crack
     if all(set(part) - shared for part in parts):
@@ -91,7 +110,4 @@ def good_class(classes: Sequence[str], named: str | None = None) -> str | None:
     usual = set(SURELY_GOOD)
     if len(classes) <= 2:  # "no crack" is good only where cracks are the one defect
         usual |= {no + kind for no in NEGATIONS for kind in KINDS}
-    found = [name for name, word in zip(classes, bare, strict=True) if word in usual]
-    if len(found) > 1:
-        raise DHTError(f"{' and '.join(found)} could each be the good class. Name it with --good.")
-    return found[0] if found else None
+    return [name for name, word in zip(classes, bare, strict=True) if word in usual]

@@ -24,7 +24,7 @@ def decode(data: bytes) -> np.ndarray:
     kept, metadata, frames = [memoryview(MAGIC)], dict[str, bytes | str](), 0
     for kind, chunk in _chunks(data):
         is_sound = zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:])
-        if not is_sound and kind in (*CRITICAL, b"eXIf"):
+        if not is_sound and (kind[:1].isupper() or kind == b"eXIf" or len(kept) == 1):
             raise EOFError
         if kind in CRITICAL:
             frames = max(frames, kind == b"IDAT")

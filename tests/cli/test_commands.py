@@ -163,7 +163,7 @@ class NoTorch:
             raise ModuleNotFoundError(name=name)
 sys.meta_path.insert(0, NoTorch())
 from dht.cli import app
-import dht.line.service, dht.line.hot_folder
+import dht.app.service, dht.line.sources.folder
 _, model, data = sys.argv
 for words in (["predict", data], ["explain", data], ["evaluate", data, "--report", "r.html"],
               ["info"], ["export", "--out", "m.onnx"]):

@@ -1,39 +1,55 @@
-import threading
-from contextlib import ExitStack, closing
-from types import SimpleNamespace
+import json
+from pathlib import Path
 
-import httpx
 import pytest
-from helpers import until
+from station import inspector, log, product  # noqa: F401
 
-from dht.line import service
-from dht.line.slot import Slot
-from dht.store.log import Log
+from dht.line.inspector import Inspector
+from dht.line.sinks.courier import Courier
+from dht.line.sinks.results import ResultsFile
+from dht.line.sinks.sort import Sorter
+from dht.line.sinks.webhook import Webhook
+from dht.line.sources import folder as source
+from dht.store.files import FileAccount
+from dht.store.records import Tags
+
+
+class Watcher:
+    """`dht watch`, a step at a time."""
+
+    def __init__(self, product, folder, out, wait=60, sort=None, webhook=None):  # noqa: F811
+        self.log, self.out, account = product.log, out, FileAccount(product.log.db, folder)
+        sinks = [ResultsFile(out), webhook and Webhook(webhook)]
+        sinks.append(sort and Sorter(self.log, account, sort))
+        couriers = [Courier(self.log, account.source, sink) for sink in sinks if sink]
+        self.inspector = Inspector(self.log, [product], couriers, sample=0)
+        with sinks[0].claimed(), account.claimed(out):
+            self.folder = source.HotFolder(self.inspector, account, wait, Tags(lot="L7"))
+
+    def deliver(self):
+        for courier in self.inspector.couriers:
+            courier.deliver()
+
+    def step(self):
+        """Returns each line's file name and decision."""
+        self.folder.step()
+        self.deliver()
+        lines = map(json.loads, self.out.read_text().splitlines())
+        return [(Path(line["image"]).name, line["decision"]) for line in lines]
 
 
 @pytest.fixture
-def log(tmp_path):
-    with closing(Log(tmp_path / "log.sqlite", sample=0)) as log:
-        yield log
+def folder(tmp_path):
+    (tmp_path / "in").mkdir()
+    return tmp_path / "in"
 
 
 @pytest.fixture
-def serve(model, log, tmp_path):
-    """Starts the service on loopback, with a model file of its own."""
-    with ExitStack() as stack:
+def start(product, folder, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(source, "SETTLE", 0)
+    monkeypatch.setattr("dht.line.sinks.courier.FIRST_PAUSE", 0)
 
-        def serve(golden=None, **options):
-            model.save(path := tmp_path / "served.dht")
-            slot, listener = Slot(path, log, golden), service.listen("127.0.0.1", 0, None)
-            server = service.server(service.create_app(slot, log, **options))
-            thread = threading.Thread(target=server.run, args=[[listener]])
-            thread.start()
-            stack.callback(thread.join)
-            stack.callback(setattr, server, "should_exit", True)
-            until(lambda: server.started)
-            port = listener.getsockname()[1]
-            url = f"http://127.0.0.1:{port}"
-            client = stack.enter_context(httpx.Client(base_url=url, timeout=60, trust_env=False))
-            return SimpleNamespace(url=url, port=port, client=client, slot=slot, path=path)
+    def start(out="results.jsonl", folder=folder, product=product, **options):
+        return Watcher(product, folder, tmp_path / out, **options)
 
-        yield serve
+    return start

@@ -3,9 +3,10 @@
 import logging
 import signal
 import threading
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -14,6 +15,11 @@ from dht.cli import options
 from dht.core import progress
 from dht.core.errors import DHTError
 
+if TYPE_CHECKING:
+    from dht.line.inspector import Inspector
+    from dht.line.sources import Source
+
+STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # each system has some of them
 LOG = Path("inspections.sqlite")
 Golden = Annotated[Path | None, Option(help="Labelled images that any model must get right.")]
 KeepMb = Annotated[
@@ -22,11 +28,34 @@ KeepMb = Annotated[
 Share = Annotated[float, Option(min=0, max=1, help="The share of passed parts queued for review.")]
 
 
-def _show_events() -> None:
-    handler = logging.StreamHandler()
+@contextmanager
+def _showing_events() -> Iterator[None]:
+    logger, handler = logging.getLogger("dht"), logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-    logging.getLogger("dht").addHandler(handler)
-    logging.getLogger("dht").setLevel(logging.INFO)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+
+
+def _run(source: "Source", inspector: "Inspector", announcement: str) -> None:
+    """Until the program is asked to stop, which then leaves the log whole in its one file."""
+    stop = threading.Event()
+
+    def on_signal(*_: object) -> None:
+        threading.Thread(target=stop.set).start()  # this thread may be holding the event's lock
+
+    with ExitStack() as stack:
+        for number in (getattr(signal, name) for name in STOP_SIGNALS if hasattr(signal, name)):
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                stack.callback(signal.signal, number, signal.signal(number, on_signal))
+        stack.enter_context(inspector.running())
+        progress.note(announcement)
+        if notice := inspector.model().provisional:
+            progress.note(notice)
+        source.run(stop)
 
 
 def serve(
@@ -46,21 +75,24 @@ def serve(
     device: options.Device = "auto",
 ) -> None:
     """Serve predictions and the review page over HTTP."""
-    from dht.line import service
-    from dht.line.slot import Slot
+    from dht.app.server import Server, listen
+    from dht.app.service import create_app
+    from dht.line.inspector import Inspector
+    from dht.line.product import Product
     from dht.store.log import Log
 
     dht.load(model)  # before a log is made for it
-    listener = service.listen(host, port, token)
-    _show_events()
-    with closing(Log(log, keep_mb * 1e6, sample)) as inspections:
-        slot = Slot(model, inspections, golden, engine, device)
-        app = service.create_app(slot, inspections, token, queue, int(max_mb * 1e6))
+    with (
+        listen(host, port, token) as listener,
+        _showing_events(),
+        closing(Log(log, keep_mb * 1e6)) as store,
+    ):
+        product = Product(model.stem, model, store, golden, engine, device)
+        inspector = Inspector(store, [product], sample=sample)
+        server = Server(create_app(inspector, token, queue, int(max_mb * 1e6)), listener)
         address = f"[{host}]" if ":" in host else host
-        progress.note(
-            f"Serving {model} at http://{address}:{listener.getsockname()[1]}/, logging to {log}."
-        )
-        service.server(app).run([listener])
+        url = f"http://{address}:{listener.getsockname()[1]}/"
+        _run(server, inspector, f"Serving {model} at {url}, logging to {log}.")
 
 
 def watch(
@@ -86,43 +118,34 @@ def watch(
     device: options.Device = "auto",
 ) -> None:
     """Give each image that arrives in a folder exactly one result."""
-    from filelock import FileLock, Timeout
-
-    from dht.line.hot_folder import HotFolder
-    from dht.line.ledger import Ledger
-    from dht.line.slot import Slot
-    from dht.line.webhook import deliver
-    from dht.store.log import Log, Tags
+    from dht.line.inspector import Inspector
+    from dht.line.product import Product
+    from dht.line.sinks import Sink
+    from dht.line.sinks.courier import Courier
+    from dht.line.sinks.results import ResultsFile
+    from dht.line.sinks.sort import Sorter
+    from dht.line.sinks.webhook import Webhook
+    from dht.line.sources.folder import HotFolder
+    from dht.store.files import FileAccount
+    from dht.store.log import Log
+    from dht.store.records import Tags
 
     if not folder.is_dir():
         raise DHTError(f"{folder} is not a folder. Make it, or mount the share.")
     if sort and folder.resolve().is_relative_to(sort.resolve()):
         raise DHTError("--sort cannot be the watched folder, or one above it. Name another.")
-    if webhook and not webhook.startswith(("http://", "https://")):
-        raise DHTError("--webhook must start with http:// or https://.")
+    results = ResultsFile(out)
+    sinks: list[Sink] = [results, Webhook(webhook)] if webhook else [results]
     log = log or out.with_name(LOG.name)
     options.check_output(out, model, log)
-    dht.load(model)
-    stop = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    _show_events()
-    try:
-        with (
-            FileLock(f"{out}.lock", timeout=1),
-            closing(Log(log, keep_mb * 1e6, sample)) as inspections,
-        ):
-            slot, ledger = (
-                Slot(model, inspections, golden, engine, device),
-                Ledger(inspections, out, bool(webhook)),
-            )
-            threading.Thread(target=slot.follow, args=[stop], daemon=True).start()
-            if webhook:
-                threading.Thread(target=deliver, args=[ledger, webhook, stop], daemon=True).start()
-            progress.note(f"Watching {folder}; results go to {out}.")
-            HotFolder(slot, folder, ledger, wait, Tags(None, lot, station), sort).run(stop)
-    except Timeout as error:
-        raise DHTError(
-            f"another `dht watch` is writing to {out}. Stop it, or name another file."
-        ) from error
-    finally:
-        stop.set()
+    dht.load(model)  # before a log is made for it
+    with results.claimed(), _showing_events(), closing(Log(log, keep_mb * 1e6)) as store:
+        account = FileAccount(store.db, folder)
+        if sort:
+            sinks.append(Sorter(store, account, sort))
+        with account.claimed(out):
+            product = Product(model.stem, model, store, golden, engine, device)
+            couriers = [Courier(store, account.source, sink) for sink in sinks]
+            inspector = Inspector(store, [product], couriers, sample)
+            source = HotFolder(inspector, account, wait, Tags(lot=lot, station=station))
+            _run(source, inspector, f"Watching {folder}; results go to {out}.")

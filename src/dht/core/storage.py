@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from platformdirs import user_cache_path
 
@@ -18,21 +18,63 @@ CACHE_BYTES = 20 * 10**9
 
 @contextmanager
 def atomic(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
-    """Yields a hidden file that takes the place of `path` once it is complete."""
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    """Yields a hidden file that takes the place of `path` once it is complete.
+
+    A link stays, and its target is replaced. The old file's permissions and owner are kept.
+    """
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("xb") as file:
-            yield file
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        partial.replace(path)
+        if _is_stream(path):
+            with path.open("wb") as file:
+                yield file
+            return
+        target = Path(os.path.realpath(path))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{secrets.token_hex(8)}.partial")
+        try:
+            with partial.open("xb") as file:
+                _copy_access(target, partial)
+                yield file
+                if durable:
+                    sync(file)
+            partial.replace(target)
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+        if durable:
+            sync_folder(target.parent)
     except OSError as error:
         raise _unwritable(path, error) from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a device is written to, never replaced."""
+    return path.is_fifo() or path.is_char_device()
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """As far as this user and this file system allow."""
+    with suppress(OSError):
+        stat = old.stat()
+        if hasattr(os, "chown"):
+            for owner in (-1, stat.st_uid):  # the group alone needs no privilege
+                with suppress(OSError):
+                    os.chown(new, owner, stat.st_gid)
+        new.chmod(stat.st_mode)
+
+
+def sync(file: IO[bytes]) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+def sync_folder(folder: Path) -> None:
+    """Makes a new name survive a power cut, on systems where a folder can be opened."""
+    with suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write(path: Path, content: bytes) -> None:
@@ -44,9 +86,12 @@ def check_writable(path: Path) -> None:
     """Fails now, and not after the work whose result `path` is to hold."""
     if path.is_dir():
         raise DHTError(f"{path} is a folder. Name a file to write.")
+    if _is_stream(path):
+        return
+    folder = Path(os.path.realpath(path)).parent
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path.parent).close()
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
         raise _unwritable(path, error) from error
 

@@ -1,1 +1,1 @@
-"""Running unattended beside a camera: the service, the hot folder and their log. No torch."""
+"""Running unattended beside a camera: the inspector, its sources and its sinks. No torch."""

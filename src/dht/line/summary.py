@@ -1,76 +1,137 @@
-"""What the review page shows about the line: recent results, yield and drift."""
+"""How the line is doing: recent results, yield and alerts."""
 
-import json
 import math
-import sqlite3
-from collections import Counter
-from collections.abc import Sequence
-from typing import Any
 
-from dht.core.result import DECISIONS
-from dht.runtime.model import Model
+from typing_extensions import TypedDict
+
+from dht.core.result import DECISIONS, Decision
+from dht.data.names import key
+from dht.line.inspector import Inspector
+from dht.line.labels import means_good, resolve
+from dht.line.product import LiveModel
+from dht.store.inspections import Tally
 from dht.store.log import Log
+from dht.store.records import EventKind, InspectionRecord, legible, timestamp
 
 WINDOW, BASELINE, LEAST = 200, 1000, 30  # results
-UNFAMILIAR = 0.1  # a share that is an alert; training aims at 0.02
+TOO_MANY = 0.1  # a share of unfamiliar images or errors; training aims at 0.02 unfamiliar
 SHIFT, SIGMAS = 0.1, 4  # a class's share must move by both
-AWAITING = "queued IS NOT NULL AND reviewed IS NULL"
+DAY, LATE = 86_400, 60  # seconds that an event is shown for, and until a delivery is late
+EVENTS: dict[EventKind, str] = {
+    "missed": "Pictures that got no result",
+    "unsorted": "Judged pictures that could not be sorted",
+}
 
 
-def entry(row: sqlite3.Row) -> dict[str, Any]:
-    fields = ("id", "time", "image", "part", "lot", "station", "queued", "correction")
-    return json.loads(row["result"]) | {name: row[name] for name in fields}
+class ModelStatus(TypedDict):
+    product: str
+    model: str
+    classes: list[str]
+    good: str | None
+    provisional: bool
+    notice: str | None  # why it is provisional
+    max_escape: float
+    escape_bound: float | None  # the escape rate that the training data supports
+    defects_needed: int | None
+    good_passed: float | None
 
 
-def queue(log: Log, after: int, limit: int) -> list[dict[str, Any]]:
-    query = f"SELECT * FROM inspections WHERE {AWAITING} AND id > ? ORDER BY id LIMIT ?"
-    return [entry(row) for row in log.rows(query, after, limit)]
+Summary = TypedDict(  # "yield" is a keyword
+    "Summary",
+    {
+        "log": str,
+        "product": str,
+        "model": str,
+        "provisional": bool,
+        "status": ModelStatus,
+        "classes": list[str],
+        "decisions": dict[Decision, int],
+        "yield": float | None,
+        "awaiting": int,
+        "passes_checked": int,
+        "escapes_found": int,
+        "missed": int,
+        "alerts": list[str],
+        "recent": list[InspectionRecord],
+    },
+)
 
 
-def _drift(recent: Sequence[sqlite3.Row], baseline: Sequence[sqlite3.Row]) -> list[str]:
-    if len(recent) < LEAST:
+def status_of(live: LiveModel) -> ModelStatus:
+    model, outlook = live.model, live.outlook
+    return {
+        "product": legible(live.product),
+        "model": model.hash,
+        "classes": model.classes,
+        "good": model.good,
+        "provisional": live.provisional is not None,
+        "notice": live.provisional,
+        "max_escape": model.manifest.thresholds[-1].limits.max_escape,
+        "escape_bound": outlook.escapes["bound"] if outlook else None,
+        "defects_needed": outlook.defects_needed if outlook else None,
+        "good_passed": outlook.good_passed if outlook else None,
+    }
+
+
+def summary(inspector: Inspector, live: LiveModel) -> Summary:
+    log, model, status = inspector.log, live.model, status_of(live)
+    recent, baseline = log.inspections.tallies(model.hash, WINDOW, BASELINE)
+    checked = log.answers.on_passes()
+    answered = (resolve(label, model.manifest) for label in log.answers.labels())
+    alerts = [*inspector.troubles(), *_losses(log), *_excesses(recent), *_shifts(recent, baseline)]
+    return {
+        "log": log.identity,
+        "product": status["product"],
+        "model": model.hash,
+        "provisional": status["provisional"],
+        "status": status,
+        "classes": list(dict.fromkeys([*model.classes, *answered])),
+        "decisions": {name: recent.decisions[name] for name in DECISIONS},
+        "yield": recent.decisions["pass"] / recent.total if recent.total else None,
+        "awaiting": log.inspections.count_awaiting(),
+        "passes_checked": checked.total(),
+        "escapes_found": sum(
+            count
+            for (label, answer), count in checked.items()
+            if key(answer) != key(label) and not means_good(answer, model.manifest)
+        ),
+        "missed": log.events.count("missed"),
+        "alerts": [legible(alert) for alert in alerts],
+        "recent": [each.to_dict() for each in log.inspections.latest(model.hash, 12)],
+    }
+
+
+def _losses(log: Log) -> list[str]:
+    alerts = [
+        f"{what} in the last 24 hours: {count:,}. The last: {last.message}"
+        for kind, what in EVENTS.items()
+        if (count := log.events.count(kind, timestamp(DAY))) and (last := log.events.last(kind))
+    ]
+    return alerts + [
+        f"Results from {each.source} that have yet to reach '{each.sink}': {each.count:,}."
+        for each in log.deliveries.backlogs()
+        if each.since < timestamp(LATE)
+    ]
+
+
+def _excesses(recent: Tally) -> list[str]:
+    unlike = "are unlike those trained on. Check the camera, the light and the product"
+    counts = {unlike: recent.unfamiliar, "could not be judged": recent.decisions["error"]}
+    return [
+        f"{count / recent.total:.0%} of the last {recent.total} images {what}."
+        for what, count in counts.items()
+        if recent.total >= LEAST and count > max(TOO_MANY * recent.total, 5)
+    ]
+
+
+def _shifts(now: Tally, then: Tally) -> list[str]:
+    if min(now.total, then.total) < LEAST:
         return []
     alerts = []
-    unfamiliar = sum(row["unfamiliar"] for row in recent)
-    if unfamiliar > max(UNFAMILIAR * len(recent), 5):
-        alerts.append(
-            f"{unfamiliar / len(recent):.0%} of the last {len(recent)} images are unlike those "
-            "trained on. Check the camera, the light and the product."
-        )
-    if len(baseline) >= LEAST:
-        now, then = (
-            Counter(row["label"] or "unreadable" for row in rows) for rows in (recent, baseline)
-        )
-        for label in sorted(now | then):
-            share, before = now[label] / len(recent), then[label] / len(baseline)
-            both = (now[label] + then[label]) / (len(recent) + len(baseline))
-            noise = math.sqrt(both * (1 - both) * (1 / len(recent) + 1 / len(baseline)))
-            if abs(share - before) > max(SHIFT, SIGMAS * noise):
-                alerts.append(f"'{label}' went from {before:.0%} to {share:.0%} of the images.")
+    for label in sorted(filter(None, now.labels | then.labels)):
+        share, before = now.labels[label] / now.total, then.labels[label] / then.total
+        both = (now.labels[label] + then.labels[label]) / (now.total + then.total)
+        noise = math.sqrt(both * (1 - both) * (1 / now.total + 1 / then.total))
+        if abs(share - before) > max(SHIFT, SIGMAS * noise):
+            alerts.append(f"'{label}' went from {before:.0%} to {share:.0%} of the images.")
     return alerts
-
-
-def summary(log: Log, model: Model) -> dict[str, Any]:
-    ours = "FROM inspections WHERE model = ?"
-    recent = log.rows(f"SELECT * {ours} ORDER BY id DESC LIMIT ?", model.hash, WINDOW)
-    start = recent[-1]["id"] if recent else 0
-    baseline = log.rows(
-        f"SELECT label {ours} AND id < ? ORDER BY id LIMIT ?", model.hash, start, BASELINE
-    )
-    reviewed = log.rows(
-        "SELECT correction, decision, COUNT(*) AS count FROM inspections "
-        "WHERE reviewed IS NOT NULL AND correction IS NOT NULL GROUP BY 1, 2"
-    )
-    sampled = [row for row in reviewed if row["decision"] == "pass"]
-    decisions = Counter(row["decision"] for row in recent)
-    return {
-        "model": model.hash,
-        "classes": list(dict.fromkeys([*model.classes, *(row["correction"] for row in reviewed)])),
-        "decisions": {name: decisions[name] for name in DECISIONS},
-        "yield": decisions["pass"] / len(recent) if recent else None,
-        "awaiting": log.rows(f"SELECT COUNT(*) FROM inspections WHERE {AWAITING}")[0][0],
-        "passes_checked": sum(row["count"] for row in sampled),
-        "escapes_found": sum(row["count"] for row in sampled if row["correction"] != model.good),
-        "alerts": _drift(recent, baseline),
-        "recent": [entry(row) for row in recent[:12]],
-    }

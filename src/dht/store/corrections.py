@@ -2,40 +2,60 @@
 
 import hashlib
 import os
-from contextlib import closing
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from dht.core import storage
 from dht.core.errors import DHTError
 from dht.core.sample import Sample
+from dht.store.database import explained
 from dht.store.log import Log
+from dht.store.migrations import SCHEMA, apply, copy_log, schema_of
 
 
-def _existing(path: Path) -> closing[Log]:
+@contextmanager
+def _reading(path: Path) -> Iterator[Log]:
+    """An older log is read through an upgraded copy, since an older release may be using it."""
     if not path.is_file():
         raise DHTError(f"{path} is not a file. Name the log that `dht serve` or `dht watch` wrote.")
-    return closing(Log(path))
+    with ExitStack() as stack:
+        with explained(path):
+            with closing(sqlite3.connect(path)) as db:
+                schema = schema_of(db, path)
+            if schema < SCHEMA:
+                folder = stack.enter_context(
+                    tempfile.TemporaryDirectory(dir=storage.cache_folder())
+                )
+                copy_log(path, path := Path(folder, "log.sqlite"))
+                with closing(sqlite3.connect(path, isolation_level=None)) as db:
+                    apply(db, schema)
+        yield stack.enter_context(closing(Log(path)))
 
 
 def corrections(path: Path) -> list[Sample]:
-    """The images labelled in review, as files in the cache. A picture's last label counts."""
+    """The images labelled in review, as files in the cache. A picture's last label counts.
+
+    A label may be ANOMALY: a defect that the operator confirmed, but did not name.
+    """
     samples = {}
-    with _existing(path) as log:
-        labelled = "SELECT * FROM inspections WHERE reviewed IS NOT NULL AND correction IS NOT NULL"
-        for row in log.rows(f"{labelled} ORDER BY reviewed"):
-            if stored := log.image(row["id"]):
-                digest = hashlib.sha256(stored[0]).hexdigest()[:20]
-                file = storage.cache_folder() / "corrections" / digest / f"inspection-{row['id']}"
-                storage.write(file, stored[0])
-                part = row["part"] and f"reviewed {row['lot']} {row['part']}"
-                samples[digest] = Sample(file, row["correction"], "train", part or None)
+    with _reading(path) as log:
+        for inspection in log.inspections.corrected():
+            if inspection.correction and (image := log.images.get(inspection.id)):
+                digest, tags = hashlib.sha256(image.content).hexdigest()[:20], inspection.tags
+                file = (
+                    storage.cache_folder() / "corrections" / digest / f"inspection-{inspection.id}"
+                )
+                storage.write(file, image.content)
+                part = f"reviewed {tags.lot} {tags.part}" if tags.part else None
+                samples[digest] = Sample(file, inspection.correction, "train", part)
     return list(samples.values())
 
 
 def model_in_service(path: Path) -> Path | None:
-    """The file of the model that last wrote to this log, if it is still there."""
-    with _existing(path) as log:
-        paths = [
-            row["path"] for row in log.rows("SELECT path FROM models ORDER BY since DESC LIMIT 1")
-        ]
-    return next((Path(each) for each in paths if os.access(each, os.R_OK)), None)
+    """The file of the model that last went into service on this log, if it is still there."""
+    with _reading(path) as log:
+        release = log.releases.last()
+    return Path(release.path) if release and os.access(release.path, os.R_OK) else None

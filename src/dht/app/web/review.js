@@ -3,16 +3,22 @@ const $ = (id) => document.getElementById(id);
 const percent = (share) => (share === null ? "n/a" : `${(100 * share).toFixed(1)}%`);
 const make = (tag, text, more = {}) => Object.assign(document.createElement(tag), { textContent: text }, more);
 
+const DOUBLE_CLICK = 400; // ms
+const PATIENCE = 30_000; // ms for the service to answer
+
+let log = null; // the identity of the log that the service writes to
 let classes = [];
 let item = null; // on show; set only once its picture is, so no key labels an unseen image
 let last = null;
 let heatmap = true;
 let busy = false;
+let clicked = -Infinity; // when a click last gave an answer
+let trials = 0;
 
 async function call(path, options = {}) {
   const token = sessionStorage.getItem("token");
   const headers = { ...options.headers, ...(token && { Authorization: `Bearer ${token}` }) };
-  const response = await fetch(`v1/${path}`, { ...options, headers });
+  const response = await fetch(`v1/${path}`, { ...options, headers, signal: AbortSignal.timeout(PATIENCE) });
   $("sign-in").hidden = response.status !== 401;
   if (!response.ok) throw new Error((await response.json()).error);
   return response;
@@ -30,17 +36,26 @@ async function alone(action) {
   }
 }
 
+// By the second click of a double click, the next part may be on show.
+const once = (action) => (event) => {
+  if (event.detail > 1 || event.timeStamp - clicked < DOUBLE_CLICK) return;
+  clicked = event.timeStamp;
+  alone(action);
+};
+
 function choice(key, text, name) {
-  const button = make("button", ` ${text}`, { onclick: () => alone(() => label(name)) });
+  const button = make("button", ` ${text}`, { onclick: once(() => item && label(name)) });
   if (key) button.prepend(make("kbd", key));
   return button;
 }
 
 async function show(next) {
   if (next) {
-    const picture = await (await call(`inspections/${next.id}/image?heatmap=${heatmap}`)).blob();
+    const picture = await (await call(`inspections/${next.id}/image?heatmap=${heatmap}&key=${next.key}`)).blob();
+    item = null;
     URL.revokeObjectURL($("picture").src);
     $("picture").src = URL.createObjectURL(picture);
+    await $("picture").decode();
     $("guess").textContent = `${next.label}, ${percent(next.confidence)}`;
     $("why").textContent = next.queued === "sample" ? "It passed, and was drawn at random for a check." : `Here because: ${next.reason}.`;
     const tags = ["part", "lot", "station"].filter((tag) => next[tag]).map((tag) => `${tag} ${next[tag]}`);
@@ -59,14 +74,18 @@ async function advance(after) {
 }
 
 async function label(name) {
-  const body = JSON.stringify({ label: name });
+  const part = item;
+  const body = JSON.stringify({ label: name, key: part.key, operator: $("operator").value.trim() || null });
   const headers = { "Content-Type": "application/json" };
-  const saved = await (await call(`inspections/${item.id}/label`, { method: "PUT", headers, body })).json();
+  const saved = await (await call(`inspections/${part.id}/label`, { method: "PUT", headers, body })).json();
   if (saved.label && !classes.includes(saved.label)) classes.push(saved.label);
-  last = item;
-  $("status").textContent = saved.label ? `#${item.id} is saved as ${saved.label}.` : `#${item.id} is set aside.`;
+  last = part;
+  item = null;
+  const { replaced } = saved;
+  const before = replaced && `${replaced.operator ?? "Someone"} had ${replaced.label ? `answered ${replaced.label}` : "set it aside"}; the log keeps both.`;
+  $("status").textContent = `#${part.id} is ${saved.label ? `saved as ${saved.label}` : "set aside"}. ${before ?? ""}`;
   $("undo").hidden = false;
-  await advance(item.id);
+  await advance(part.id);
 }
 
 const keys = {
@@ -74,10 +93,9 @@ const keys = {
   x: () => item && label(null),
   arrowright: () => item && advance(item.id),
   u: () => last && show(last),
-  n: () => $("new-class").focus(),
   h: () => {
     heatmap = !heatmap;
-    return show(item);
+    return item && show(item);
   },
 };
 for (let digit = 1; digit <= 9; digit++) keys[digit] = () => item && classes[digit - 1] && label(classes[digit - 1]);
@@ -86,23 +104,25 @@ addEventListener("keydown", (event) => {
   const key = event.key.toLowerCase();
   if (key === "escape") document.activeElement.blur();
   const isTyping = event.target.matches("input") || (key === "enter" && event.target.matches("button"));
-  if (isTyping || event.repeat || event.ctrlKey || event.metaKey || event.altKey || !(key in keys)) return;
+  if (isTyping || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
+  if (key !== "n" && !Object.hasOwn(keys, key)) return;
   event.preventDefault();
-  alone(keys[key]);
+  if (key === "n") $("new-class").focus(); // even while busy, or what is typed would run as keys
+  else alone(keys[key]);
 });
 addEventListener("pointerup", (event) => event.target.closest("button")?.blur()); // so Enter confirms
-for (const button of document.querySelectorAll("[data-key]")) button.onclick = () => alone(keys[button.dataset.key]);
+for (const button of document.querySelectorAll("[data-key]")) button.onclick = once(keys[button.dataset.key]);
 
 $("naming").onsubmit = (event) => {
   event.preventDefault();
   const name = $("new-class").value.trim();
-  if (!name || !item) return;
-  alone(async () => {
-    await label(name);
-    $("new-class").value = "";
-    $("new-class").blur();
-  });
+  if (!name || !item || busy) return;
+  $("new-class").value = "";
+  $("new-class").blur();
+  alone(() => label(name));
 };
+$("operator").value = localStorage.getItem("operator") ?? "";
+$("operator").oninput = () => localStorage.setItem("operator", $("operator").value);
 $("sign-in").onsubmit = (event) => {
   event.preventDefault();
   sessionStorage.setItem("token", $("token").value.trim());
@@ -112,14 +132,18 @@ async function tryImage(file) {
   if (!file) return;
   const body = new FormData();
   body.append("image", file);
+  const trial = ++trials; // answers may come back in another order
   $("tried").hidden = true;
+  $("answer").textContent = `${file.name}: …`;
   try {
     const result = await (await call("try", { method: "POST", body })).json();
+    if (trial !== trials) return;
     Object.assign($("tried"), { src: result.overlay, hidden: false });
     const decision = make("span", result.decision, { className: result.decision });
-    $("answer").replaceChildren(decision, ` ${result.label}, ${percent(result.confidence)} (${result.reason})`);
+    $("answer").replaceChildren(`${file.name}: `, decision, ` ${result.label}, ${percent(result.confidence)} (${result.reason})`);
   } catch (error) {
-    $("answer").replaceChildren(make("span", "error", { className: "error" }), ` ${error.message}`);
+    if (trial !== trials) return;
+    $("answer").replaceChildren(`${file.name}: `, make("span", "error", { className: "error" }), ` ${error.message}`);
   }
 }
 $("file").onchange = () => tryImage($("file").files[0]);
@@ -148,6 +172,13 @@ function alertOf(messages) {
 async function refresh() {
   try {
     const line = await (await call("summary")).json();
+    if (log && log !== line.log) {
+      $("status").textContent = "The service now writes to another log, so the queue starts again.";
+      $("undo").hidden = true;
+      [last, classes] = [null, []];
+      await show(null);
+    }
+    log = line.log;
     const count = Object.values(line.decisions).reduce((a, b) => a + b);
     if (JSON.stringify(line.classes) !== JSON.stringify(classes)) {
       classes = [...new Set([...classes, ...line.classes])]; // a digit keeps its meaning
@@ -161,8 +192,9 @@ async function refresh() {
     $("escapes").textContent = `${line.escapes_found} of ${line.passes_checked}`;
     $("model").textContent = line.model.slice(0, 8);
     $("recent").replaceChildren(...line.recent.map(row));
+    Object.assign($("provisional"), { textContent: line.status.notice ?? "", hidden: !line.provisional });
     alertOf(line.alerts);
-    if (!item && line.awaiting) await alone(() => advance(0));
+    if (!item) await alone(() => (line.awaiting ? advance(0) : show(null)));
   } catch (error) {
     alertOf($("sign-in").hidden ? [`The service does not answer: ${error.message}`] : []);
   }

@@ -1,0 +1,61 @@
+"""The service's bodies, as OpenAPI describes them."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from dht.app.uploads import MODEL_FIELDS, TAGS
+from dht.core.result import Record
+from dht.store.records import Answer
+
+ONE_LINE = r"^[^\x00-\x1f]*[^\x00-\x20][^\x00-\x1f]*$"
+
+
+class Problem(BaseModel):
+    decision: Literal["error"]
+    error: str
+
+
+class Trial(Record):
+    """A result that was not logged. Its `overlay` is a data URL."""
+
+    model: str
+    provisional: bool
+
+
+class NewAnswer(BaseModel):
+    label: str | None = Field(
+        min_length=1,
+        max_length=100,
+        pattern=ONE_LINE,
+        description="A known class or a new one. Null leaves the queue without a label.",
+    )
+    operator: str | None = Field(None, max_length=100, pattern=ONE_LINE, description="Who answers.")
+    key: str | None = Field(
+        None, description="The inspection's key. With it, the answer cannot land in another log."
+    )
+
+
+class SavedAnswer(BaseModel):
+    label: str | None = Field(description="As it was saved, in the model's spelling.")
+    replaced: Answer | None = Field(description="The answer before this one, which is kept too.")
+
+
+def problems(*codes: int) -> dict[int | str, dict[str, Any]]:
+    return {code: {"model": Problem} for code in codes}
+
+
+_FILE = {"type": "string", "format": "binary"}
+IMAGE_REQUEST = {
+    "parameters": [
+        {"name": name, "in": "query", "schema": {"type": "string"}} for name in TAGS + MODEL_FIELDS
+    ],
+    "requestBody": {
+        "required": True,
+        "content": {
+            "application/octet-stream": {"schema": _FILE},
+            "multipart/form-data": {"schema": {"type": "object", "properties": {"image": _FILE}}},
+        },
+    },
+}
+IMAGE_PROBLEMS = problems(400, 404, 408, 413, 422, 503)

@@ -1,0 +1,51 @@
+"""Runs the API on a socket, as a source of images."""
+
+import socket
+import threading
+
+import uvicorn
+from fastapi import FastAPI
+
+from dht.app.guard import is_loopback
+from dht.core.errors import DHTError
+
+LEAST_TOKEN = 8  # characters
+STOP_SECONDS = 30  # for requests under way to end
+
+
+def listen(host: str, port: int, token: str | None) -> socket.socket:
+    if not token and not is_loopback(host):
+        raise DHTError(f"listening on '{host}' needs a token. Set DHT_TOKEN, or pass --token.")
+    if token and len(token) < LEAST_TOKEN:
+        raise DHTError(f"the token must have at least {LEAST_TOKEN} characters.")
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        raise DHTError(
+            f"cannot listen on {host}:{port} ({error.strerror}). Choose another --port."
+        ) from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: FastAPI, listener: socket.socket) -> None:
+        super().__init__(
+            uvicorn.Config(
+                app,
+                log_level="warning",
+                access_log=False,
+                timeout_keep_alive=75,
+                timeout_graceful_shutdown=STOP_SECONDS,
+            )
+        )
+        self.listener = listener
+
+    def run(self, stop: threading.Event) -> None:  # type: ignore[override]
+        self.stop = stop
+        super().run([self.listener])
+
+    async def on_tick(self, counter: int) -> bool:
+        return await super().on_tick(counter) or self.stop.is_set()

@@ -1,0 +1,73 @@
+"""Adds exactly one JSON line to a file for each result.
+
+The place where a line will start is saved first. After a crash, that place shows whether the line
+was written, half written or not at all.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from dht.core import storage
+from dht.core.errors import DHTError
+from dht.line.sinks import Delivery
+from dht.store.files import Stamp
+
+
+class ResultsFile:
+    name, in_order = "results", True
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        try:
+            held = FileLock(f"{self.path.resolve()}.lock").acquire(timeout=1)
+        except Timeout as error:
+            raise DHTError(
+                f"another `dht watch` is writing to {self.path}. Stop it, or name another file."
+            ) from error
+        with held:
+            self.path.touch()
+            yield
+
+    def send(self, delivery: Delivery) -> None:
+        line = f"{delivery.inspection.result}\n".encode()
+        if delivery.progress and _complete(line, **json.loads(delivery.progress)):
+            return
+        with self.path.open("a+b") as file:  # opened anew each time, so that it may be rotated
+            if file.seek(0, os.SEEK_END):
+                file.seek(-1, os.SEEK_END)
+                file.write(b"" if file.read(1) == b"\n" else b"\n")
+            place = {
+                "path": os.fsencode(self.path.resolve()).hex(),
+                "inode": str(os.fstat(file.fileno()).st_ino),
+                "offset": file.tell(),
+            }
+            delivery.save_progress(json.dumps(place))
+            file.write(line)
+            storage.sync(file)
+
+
+def _complete(line: bytes, path: str, inode: str | None, offset: int) -> bool:
+    """Finishes the line if it was begun, though its file may have been renamed since."""
+    named = Path(os.fsdecode(bytes.fromhex(path)))
+    nearby = chain(named.parent.glob("*"), named.parent.glob("*/*")) if inode else ()
+    renamed = (each for each in nearby if (stamp := Stamp.of(each)) and stamp.inode == inode)
+    for each in filter(Path.is_file, chain([named], renamed)):
+        with each.open("rb") as file:
+            file.seek(offset)
+            there = file.read(len(line))
+        if there and line.startswith(there):
+            if there != line:
+                with each.open("ab") as file:
+                    file.write(line[len(there) :])
+                    storage.sync(file)
+            return True
+    return False

@@ -1,0 +1,43 @@
+"""Posts each result to a URL."""
+
+import http.client
+import json
+import urllib.parse
+import urllib.request
+
+from dht.core.errors import DHTError
+from dht.line.sinks import Delivery
+
+TIMEOUT = 10  # seconds
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """urllib would follow with a GET, and the result would count as delivered."""
+
+    def redirect_request(self, *_: object) -> None:  # type: ignore[override]
+        return None
+
+
+class Webhook:
+    name, in_order = "webhook", True
+
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urllib.parse.urlsplit(url)
+            is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            is_sound = False
+        if not is_sound:
+            raise DHTError("--webhook must start with http:// or https://, and then name a host.")
+        self.url, self._opener = url, urllib.request.build_opener(_NoRedirects)
+
+    def send(self, delivery: Delivery) -> None:
+        inspection = delivery.inspection
+        headers = {"Content-Type": "application/json", "Idempotency-Key": inspection.key}
+        # A repeat must have the same body, whatever an operator has answered since.
+        body = json.dumps(inspection.to_dict() | {"correction": None}).encode()
+        request = urllib.request.Request(self.url, body, headers)
+        try:
+            self._opener.open(request, timeout=TIMEOUT).close()
+        except http.client.HTTPException as error:
+            raise DHTError(f"no HTTP answer: {type(error).__name__}") from error

@@ -1,0 +1,129 @@
+"""The log's SQLite file. Safe to share between threads, and between processes on one machine."""
+
+import os
+import shutil
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from dht.core.errors import DHTError
+from dht.store.migrations import upgrade
+from dht.store.records import legible
+
+PATIENCE, CHECK_PATIENCE = 10.0, 1.0  # seconds to wait for another writer
+LEAST_FREE = 10_000_000  # bytes on the log's disk
+ROW_BYTES = 100_000  # an inspection writes a page of each index
+
+
+class LogError(DHTError):
+    """The log cannot be read or written now."""
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise LogError(
+            f"the log {path} cannot be used ({error}). Check that it is a log, that its disk has "
+            "room, and that no other program holds it."
+        ) from error
+
+
+class Database:
+    """Reads have a connection of their own, so they see only what is committed, and never keep a
+    result waiting."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._writing, self._reading = threading.RLock(), threading.Lock()
+        self._refused_bytes = 0  # of the largest write that failed, until a check writes as many
+        self.trouble: str | None = None  # why the last write or check failed
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with explained(path), ExitStack() as stack:
+            self._writer = stack.enter_context(closing(self._connect()))
+            upgrade(self._writer, path.resolve())
+            self._writer.execute("PRAGMA journal_mode = WAL")
+            self._reader, self._stat = self._connect(), path.stat()
+            stack.pop_all()
+
+    def _connect(self) -> sqlite3.Connection:
+        db = sqlite3.connect(self.path, PATIENCE, isolation_level=None, check_same_thread=False)
+        db.row_factory = sqlite3.Row
+        db.text_factory = lambda text: text.decode(errors="backslashreplace")
+        return db
+
+    def close(self) -> None:
+        with suppress(LogError):  # SQLite does it by itself only for the last process to leave
+            self.checkpoint()
+        with self._writing, self._reading:
+            self._reader.close()
+            self._writer.close()
+
+    def checkpoint(self) -> None:
+        """Moves what is committed from the write-ahead file into the log's own, and syncs it."""
+        self.rows("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def rows(self, query: str, *values: object) -> list[sqlite3.Row]:
+        with self._reading, explained(self.path):
+            return self._reader.execute(query, _bindable(values)).fetchall()
+
+    def write(self, statement: str, *values: object) -> sqlite3.Cursor:
+        with self.transaction():
+            return self._writer.execute(statement, _bindable(values))
+
+    @contextmanager
+    def transaction(
+        self, *, sync: bool = False, size: int = 0, patience: float | None = None
+    ) -> Iterator[None]:
+        """With `sync`, it survives a power cut as well as a kill. `size` is that of its blobs."""
+        patience = patience or PATIENCE
+        if not self._writing.acquire(timeout=patience):
+            self.trouble = f"the log {self.path} is busy. Close any other program that holds it."
+            raise LogError(self.trouble)
+        db = self._writer
+        try:
+            with explained(self.path):
+                if db.in_transaction:
+                    yield
+                    return
+                self._check_place()
+                db.execute(f"PRAGMA busy_timeout = {1000 * patience:.0f}")
+                db.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
+                db.execute("BEGIN IMMEDIATE")
+                with db:
+                    yield
+                if size >= self._refused_bytes - ROW_BYTES:
+                    self.trouble = None
+        except LogError as error:
+            self.trouble = str(error)
+            self._refused_bytes = max(self._refused_bytes, size + ROW_BYTES)
+            raise
+        finally:
+            self._writing.release()
+
+    def _check_place(self) -> None:
+        """SQLite would go on writing to a deleted file."""
+        with suppress(OSError):
+            if os.path.samestat(self._stat, self.path.stat()):
+                return
+        raise LogError(f"the log {self.path} was moved or deleted. Put it back, or restart.")
+
+    def check(self) -> None:
+        """Raises LogError unless an inspection could be logged now."""
+        size = self._refused_bytes
+        with self.transaction(patience=CHECK_PATIENCE):
+            self.write("UPDATE log SET probe = randomblob(?)", size + 8)
+        if size:
+            with self.transaction(patience=CHECK_PATIENCE):
+                self.write("UPDATE log SET probe = NULL")
+                self._refused_bytes = 0
+        if shutil.disk_usage(self.path.resolve().parent).free < LEAST_FREE:
+            self.trouble = f"the disk of the log {self.path} is full. Make room on it."
+            raise LogError(self.trouble)
+
+
+def _bindable(values: tuple[object, ...]) -> list[object]:
+    return [legible(value) if isinstance(value, str) else value for value in values]

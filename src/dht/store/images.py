@@ -1,0 +1,48 @@
+"""Stored images. A pinned one stays for good; the rest share a fixed room."""
+
+import numpy as np
+
+from dht.core.geometry import Roi
+from dht.store.database import Database
+from dht.store.records import StoredImage
+
+TRIM_EVERY = 20_000_000  # bytes of images stored
+
+
+class Images:
+    def __init__(self, db: Database, keep_bytes: float) -> None:
+        self.db, self.keep_bytes, self._untrimmed = db, keep_bytes, TRIM_EVERY
+
+    def add(self, number: int, image: StoredImage, *, pinned: bool) -> None:
+        if not (pinned or self.keep_bytes):
+            return
+        self.db.write(
+            "INSERT INTO images VALUES (?, ?, ?, ?, ?, ?, ?)",
+            *(number, pinned, len(image.content), len(image.heatmap)),
+            image.roi and image.roi.model_dump_json(),
+            *(image.heatmap.astype("<f4").tobytes(), image.content),
+        )
+        self._untrimmed += len(image.content)
+        if self._untrimmed >= min(TRIM_EVERY, self.keep_bytes / 10):
+            self._trim()
+
+    def _trim(self) -> None:
+        self._untrimmed = 0
+        self.db.write(
+            "DELETE FROM images WHERE id IN (SELECT id FROM (SELECT id, SUM(size) OVER "
+            "(ORDER BY id DESC) AS newer FROM images INDEXED BY droppable WHERE NOT pinned) "
+            "WHERE newer > ?)",
+            self.keep_bytes,
+        )
+
+    def pin(self, number: int, *, pinned: bool) -> bool:
+        """False if the image is not stored."""
+        statement = "UPDATE images SET pinned = ? WHERE id = ?"
+        return self.db.write(statement, pinned, number).rowcount > 0
+
+    def get(self, number: int) -> StoredImage | None:
+        for row in self.db.rows("SELECT * FROM images WHERE id = ?", number):
+            heatmap = np.frombuffer(row["heat"], "<f4").reshape(row["heat_rows"], -1)
+            roi = Roi.model_validate_json(row["region"]) if row["region"] else None
+            return StoredImage(row["content"], heatmap, roi)
+        return None

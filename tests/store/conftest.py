@@ -1,0 +1,1 @@
+from station import inspector, log, product  # noqa: F401

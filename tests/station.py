@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import closing
+from functools import cache
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from PIL import Image
 
 from dht.line.inspector import Capture, Inspector
 from dht.line.product import Product
+from dht.runtime import engines
 from dht.store.log import Log
 from dht.store.records import Tags
 
@@ -17,6 +19,7 @@ MODEL = FIXTURES / "format-1.dht"
 GOOD, STAIN, UNKNOWN = (
     (FIXTURES / f"{name}.png").read_bytes() for name in ("good", "stain", "unknown")
 )  # which get pass, reject and review
+_compiled_once = cache(engines.compile_graph)
 
 
 def pixels(name, variant=0):
@@ -46,7 +49,8 @@ def log(tmp_path):
 
 
 @pytest.fixture
-def product(log, tmp_path):
+def product(log, tmp_path, monkeypatch):
+    monkeypatch.setattr(engines, "compile_graph", _compiled_once)
     shutil.copy(MODEL, path := tmp_path / "plate.dht")
     return Product("plate", path, log, engine="onnxruntime")  # the quicker to start
 

@@ -145,7 +145,8 @@ def test_the_webhook_gets_each_result_in_order_until_it_takes_it(
     hook.statuses += [500, 302]
     (folder / "a.png").write_bytes(STAIN)
     (folder / "b.png").write_bytes(GOOD)
-    assert len((watcher := start(webhook=hook.url)).step()) == 2
+    watcher = start(webhook=hook.url)
+    assert len(watcher.step()) == 2
     monkeypatch.setattr(summary, "LATE", -1)
     (alert,) = summary.summary(watcher.inspector, product.live)["alerts"]
     assert alert.endswith("yet to reach 'webhook': 2.")

@@ -64,7 +64,8 @@ class Inspector:
         found = [each for each in live if set(names) <= {each.product, each.model.hash}]
         if len(found) == 1:
             return found[0]
-        asked = f"'{' and '.join(names)}' is not in service" if names else "no model was named"
+        listed = " and ".join(f"'{name}'" for name in dict.fromkeys(names))
+        asked = f"no model in service is called {listed}" if names else "no model was named"
         known = ", ".join(f"'{each.product}' ({each.model.hash})" for each in live)
         raise UnknownModelError(f"{asked}. Name one of: {known}.")
 

@@ -1,18 +1,21 @@
 """The service under load on loopback, the hot folder, and an export under a bare client.
 
-python -m benchmarks.line [REQUESTS]     # needs the `neu` run of benchmarks.accuracy
+python -m benchmarks.line [REQUESTS] [--quick] [--model FILE]
+
+The default model is the one from the `neu` run of benchmarks.accuracy.
 """
 
+import argparse
 import asyncio
 import json
 import re
 import shutil
 import sqlite3
 import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +27,8 @@ from benchmarks.commands import linked
 from benchmarks.timing import DHT, command
 from dht.runtime.engines import onnxruntime
 
-MODEL = jobs.RUNS / "neu.fast.dht"
+TURN, TURNS = 50, 8  # one client's images in a turn; the API and the service take turns
+FULL, QUICK = (2000, 50_000), (1000, 3000)  # images for each rate, and requests in the long run
 
 
 class Client:
@@ -62,11 +66,11 @@ async def load(port, images, numbers, answers, malformed=False):
     return time.perf_counter() - start
 
 
-async def one_client(port, images):
-    model, client, ours, served = dht.load(MODEL), await Client().open(port), [], []
-    for turn in range(400):  # in turns of 50
-        start, image = time.perf_counter(), images[turn]
-        if turn // 50 % 2:
+async def one_client(path, port, images):
+    model, client, ours, served = dht.load(path), await Client().open(port), [], []
+    for turn in range(TURN * TURNS):
+        start, image = time.perf_counter(), images[turn % len(images)]
+        if turn // TURN % 2:
             await client.post(image)
             served.append(time.perf_counter() - start)
         else:
@@ -82,41 +86,42 @@ def resident(process):
     )
 
 
-async def service(work, paths, requests):
-    images, folder = [path.read_bytes() for path in paths], linked(work / "images", paths, 2000)
-    offline = 1999 / (
-        command("predict", MODEL, folder, "--json")[0] - command("predict", MODEL, paths[0])[0]
+async def service(work, model, paths, folder, count, requests):
+    images = [path.read_bytes() for path in paths]
+    offline = (count - 1) / (
+        command("predict", model, folder, "--json")[0] - command("predict", model, paths[0])[0]
     )
-    served, log = shutil.copy(MODEL, work / "served.dht"), work / "log.sqlite"
+    served, log = shutil.copy(model, work / "served.dht"), work / "log.sqlite"
     server = subprocess.Popen(
         [DHT, "serve", served, "--port", "0", "--log", log], stderr=subprocess.PIPE
     )
     try:
         port = int(re.search(rb":(\d+)/", server.stderr.readline())[1])
-        ours, over_http = await one_client(port, images)
+        ours, over_http = await one_client(model, port, images)
         yield (
             "One client",
             f"{over_http:.2f} ms, which is {over_http - ours:.2f} ms over the Python API",
         )
-        rate = 2000 / await load(port, images, iter(range(2000)), Counter())
+        rate = count / await load(port, images, iter(range(count)), Counter())
         yield (
             "16 clients",
             f"{rate:.0f} images/s, {rate / offline:.0%} of `dht predict`'s {offline:.0f} "
             "(less its start-up)",
         )
-        answers, memory = Counter(), []
+        answers, memory, before = Counter(), [], count + TURN * TURNS // 2
         for fifth in range(5):
             if fifth == 1:
-                dht.load(MODEL).with_limits(max_novelty=1.1).save(served)
+                dht.load(model).with_limits(max_novelty=1.1).save(served)
             await load(port, images, iter(range(requests // 5)), answers, malformed=True)
             memory.append(resident(server))
     finally:
         server.terminate()
         server.wait()
     statuses = Counter()
-    for (status, _), count in answers.items():
-        statuses[status] += count
-    logged = sqlite3.connect(log).execute("SELECT COUNT(*) FROM inspections").fetchone()[0] - 2200
+    for (status, _), times in answers.items():
+        statuses[status] += times
+    with closing(sqlite3.connect(log)) as db:
+        logged = db.execute("SELECT COUNT(*) FROM inspections").fetchone()[0] - before
     yield (
         f"{requests:,} requests, 5% malformed, with a reload",
         f"answers by status: {dict(sorted(statuses.items()))}; "
@@ -124,25 +129,30 @@ async def service(work, paths, requests):
         f"{logged:,} logged; MB after each fifth: {memory}",
     )
 
-    out, start = work / "results.jsonl", time.perf_counter()
-    watcher = subprocess.Popen(
-        [DHT, "watch", MODEL, folder, "--out", out], stderr=subprocess.DEVNULL
-    )
-    while time.perf_counter() - start < 300 and (
-        not out.exists() or out.read_bytes().count(b"\n") < 2000
-    ):
-        time.sleep(0.25)
-    watcher.terminate()
-    watcher.wait()
-    yield "`dht watch`, 2,000 files waiting", f"{2000 / (time.perf_counter() - start):.0f} images/s"
+
+def hot_folder(work, model, folder, count):
+    out = work / "results.jsonl"
+    watcher = subprocess.Popen([DHT, "watch", model, folder, "--out", out], stderr=subprocess.PIPE)
+    try:
+        watcher.stderr.readline()  # it has started
+        start = time.perf_counter()
+        while out.read_bytes().count(b"\n") < count:
+            if watcher.poll() is not None or time.perf_counter() - start > 300:
+                raise SystemExit("`dht watch` did not finish.")
+            time.sleep(0.1)
+        rate = count / (time.perf_counter() - start)
+    finally:
+        watcher.terminate()
+        watcher.wait()
+    return f"`dht watch`, {count:,} files waiting", f"{rate:.0f} images/s (less its start-up)"
 
 
-def bare_client(work, paths):
-    command("export", MODEL, "--out", work / "m.onnx", "--samples", paths[0])
+def bare_client(work, model, paths):
+    command("export", model, "--out", work / "m.onnx", "--samples", paths[0])
     session = onnxruntime().InferenceSession(work / "m.onnx")
     classes = json.loads(session.get_modelmeta().custom_metadata_map["classes"])
     images = np.stack([np.asarray(Image.open(path).convert("L")) for path in paths])[..., None]
-    ours, same = [result.label for result in dht.load(MODEL).stream(paths)], []
+    ours, same = [result.label for result in dht.load(model).stream(paths)], []
     for size in (1, 3, 8):
         batches = (
             session.run(["probabilities"], {"image": images[i : i + size]})[0]
@@ -154,10 +164,20 @@ def bare_client(work, paths):
 
 
 async def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("requests", nargs="?", type=int, help="in the long run")
+    parser.add_argument("--quick", action="store_true", help="fewer images: about a minute")
+    parser.add_argument("--model", type=Path, default=jobs.RUNS / "neu.fast.dht", help="for NEU")
+    options = parser.parse_args()
+    model, (count, requests) = options.model, QUICK if options.quick else FULL
     paths = [sample.path for sample in suite.sides(suite.load("neu"))[1]]
-    with tempfile.TemporaryDirectory() as work:
-        rows = [row async for row in service(Path(work), paths, int((sys.argv[1:] or [50_000])[0]))]
-        rows.append(bare_client(Path(work), paths))
+    paths = paths[::5] if options.quick else paths
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        folder = linked(work / "images", paths, count)
+        measured = service(work, model, paths, folder, count, options.requests or requests)
+        rows = [row async for row in measured]
+        rows += [hot_folder(work, model, folder, count), bare_client(work, model, paths)]
     jobs.publish("deployment.md", "results", jobs.table(["Measure", "Result"], rows))
 
 

@@ -57,6 +57,7 @@ def test_shots_of_one_part_count_once(compared):
 
 
 def test_each_model_spells_the_classes_its_own_way(compared, model_of):
-    old = GOOD, (50, "pit", "Pit", "reject")
-    comparison = compared(old, [GOOD, PITS], model_of({"good": 9, "Pit": 9}))
+    good = 50, "OK", "good", "pass"
+    old = good, (50, "pit", "Pit", "reject")
+    comparison = compared(old, [good, PITS], model_of({"good": 9, "Pit": 9}))
     assert (comparison.verdict, comparison.totals()[1][1]) == ("same", "100.0%")

@@ -56,7 +56,7 @@ def test_a_part_escapes_if_any_of_its_images_passes(model_of, evaluation_of):
 def test_classes_match_by_name_and_a_new_one_is_a_defect(model_of, evaluation_of):
     figures = evaluation_of(
         model_of(),
-        (2, "OK", "good", "review"),
+        (2, "Good", "good", "review"),
         (4, "PIT", "pit", "reject"),
         (1, "dent", "good", "pass"),
     ).metrics
@@ -67,6 +67,14 @@ def test_classes_match_by_name_and_a_new_one_is_a_defect(model_of, evaluation_of
         "dent": 1,
         "pit": 0,
     }
+
+
+def test_good_parts_under_another_usual_name_are_no_escapes(model_of, evaluation_of):
+    figures = evaluation_of(
+        model_of(), (2, "OK", "good", "pass"), (1, "NG", "good", "pass")
+    ).metrics
+    assert (figures["good_class"], figures["good_passed"]) == ("OK", 1)
+    assert (list(figures["escapes_of"]), list(figures["unknown_classes"])) == (["NG"], ["NG", "OK"])
 
 
 def test_an_anomaly_is_a_wrong_label_with_a_column_of_its_own(model_of, evaluation_of):

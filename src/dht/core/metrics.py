@@ -50,8 +50,9 @@ class Calibration(TypedDict):
 
 
 class LineOutcomes(TypedDict, total=False):
-    """Only with a good class. A class that the model lacks counts as a defect."""
+    """Only with a good class. Any other class, taught or not, counts as a defect."""
 
+    good_class: str  # as the data names it
     escapes: Rate
     escapes_of: dict[str, Rate]
     overkill: Rate

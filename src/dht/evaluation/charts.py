@@ -28,7 +28,7 @@ def trade_off(evaluation: Evaluation) -> Chart | None:
     The axes are square roots, since all that matters lies near zero.
     """
     pairs = zip(evaluation.truth, evaluation.predictions, strict=True)
-    scored = [(t == evaluation.model.good, p) for t, p in pairs if p.defect_score is not None]
+    scored = [(t == evaluation.good, p) for t, p in pairs if p.defect_score is not None]
     sides = [[p for is_good, p in scored if is_good == side] for side in (True, False)]
     if not all(sides):
         return None

@@ -78,15 +78,16 @@ class Comparison:
         A class that a model lacks counts against it, as does an image that it cannot score.
         """
         judge = self.new if self.new.model.good is not None else self.old
-        is_good = np.array([truth == judge.model.good for truth in judge.truth], bool)
+        is_good = np.array([truth == judge.good for truth in judge.truth], bool)
         is_named = np.any([np.isin(e.truth, e.model.classes) for e in (self.old, self.new)], 0)
         decisions = np.array([result.decision for result in side.predictions], str)
         labels = np.array([result.label or "" for result in side.predictions], str)
+        right = [side.model.good if truth == side.good else truth for truth in side.truth]
         return {
             "escaped": (~is_good & (judge.model.good is not None), decisions == "pass"),
             "rejected": (is_good, decisions == "reject"),
             "not passed": (is_good, decisions != "pass"),
-            "mislabelled": (is_named, labels != np.array(side.truth, str)),
+            "mislabelled": (is_named | is_good, labels != np.array(right, str)),
             "not rejected": (~is_good, decisions != "reject"),
         }
 

@@ -47,16 +47,21 @@ class Evaluation:
 
     @cached_property
     def truth(self) -> list[str]:
-        """Labels as the model spells them. Data that says `OK` for its `good` means the same."""
-        classes, good = self.model.classes, self.model.good
+        """Labels as the model spells them."""
         labels = {sample.label for sample in self.samples}
-        spelling = {label: match(label, classes) or label for label in labels}
-        if good is not None and labels and good not in spelling.values():
-            with suppress(DHTError):  # several could be the good class, so none is taken for it
-                theirs = good_class(sorted({*spelling.values(), *classes} - {good}))
-                if theirs is not None and theirs not in classes:
-                    spelling[theirs] = good
+        spelling = {label: match(label, self.model.classes) or label for label in labels}
         return [spelling[sample.label] for sample in self.samples]
+
+    @cached_property
+    def good(self) -> str | None:
+        """Which of `truth` is good. Parts filed under `OK` are no defects to a model of `good`."""
+        classes, good = self.model.classes, self.model.good
+        if good is not None and self.truth and good not in self.truth:
+            with suppress(DHTError):  # several could be the good class, so none is taken for it
+                theirs = good_class(sorted({*self.truth, *classes} - {good}))
+                if theirs is not None and theirs not in classes:
+                    return theirs
+        return good
 
     @cached_property
     def scored(self) -> list[int]:
@@ -76,7 +81,7 @@ class Evaluation:
 
     def worst(self) -> list[int]:
         """Escapes, then overkill, then the other mistakes; in each, the surest first."""
-        results, is_good = self.predictions, [truth == self.model.good for truth in self.truth]
+        results, is_good = self.predictions, [truth == self.good for truth in self.truth]
         rising = sorted(range(len(results)), key=lambda row: results[row].defect_score or 0)
         escapes = [row for row in rising if results[row].decision == "pass" and not is_good[row]]
         overkill = [row for row in rising if results[row].decision == "reject" and is_good[row]]
@@ -121,7 +126,7 @@ class Evaluation:
             "trained_on": self.trained_on,
             "errors": [*self.broken, *(p.error for p in results if p.error)],
         }
-        if (good := self.model.good) is not None:
+        if (good := self.good) is not None:
             scores = np.array([p.defect_score for p in results], float)
             outcomes = metrics.line_outcomes(labels, good, decisions, scores, self.parts)
             figures = {**figures, **outcomes}

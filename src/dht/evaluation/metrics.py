@@ -116,6 +116,7 @@ def line_outcomes(
 
     goods, defects = (side & (decisions != "error") for side in (truth == good, truth != good))
     return {
+        "good_class": good,
         "escapes": rate(defects, "pass"),
         "escapes_of": {
             name: rate(defects & (truth == name), "pass")

@@ -134,6 +134,8 @@ def results(figures: Metrics, manifest: Manifest) -> list[str]:
     )
     lines = [f"On {scope}: {counted(judged(figures), 'image')} ({decisions or 'none'})."]
     if manifest.good is not None:
+        if (theirs := figures.get("good_class", manifest.good)) != manifest.good:
+            lines.append(f"'{theirs}' was taken for the good parts.")
         lines += _on_the_line(figures["good_passed"], figures["escapes"], figures["overkill"])
     if (auroc := figures.get("auroc")) is not None:
         lines.append(f"AUROC {percent(auroc)}: how often a defect scores above a good image.")

@@ -146,6 +146,7 @@ def test_whatever_an_image_raises_it_gets_an_error(start, folder, monkeypatch, w
     with monkeypatch.context() as patched:
         patched.setattr(where, fail)
         assert start(wait=0).step() == [("a.png", "error")]
+    os.utime(folder / "a.png", (1.5, 1.5))
     (folder / "b.png").write_bytes(GOOD)
     assert start().step() == [("a.png", "error"), ("b.png", "pass")]
 

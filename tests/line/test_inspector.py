@@ -109,6 +109,18 @@ def test_a_worker_outlives_an_exception_and_never_ends_unseen(inspector, caplog)
         inspector.check_ready()
 
 
+def test_a_failing_engine_is_not_ready_until_it_works_again(inspector, monkeypatch):
+    inspect(inspector, GOOD)
+    inspect(inspector, b"broken")
+    inspector.check_ready()
+    with monkeypatch.context() as patched:
+        patched.setattr("dht.Model.score", lambda *_: {}["device lost"])
+        assert inspect(inspector, GOOD).decision == "error"
+        with pytest.raises(DHTError, match="device lost"):
+            inspector.check_ready()
+    inspector.check_ready()
+
+
 def test_an_operators_words_are_taken_as_they_are_meant(product):
     manifest = product.live.model.manifest
     meanings = {"OK": "good", "o.k.": "good", "i.O.": "good", "No defect": "good", "良品": "good"}

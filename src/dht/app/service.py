@@ -115,7 +115,7 @@ def create_app(
         try:
             inspector.check_ready()
         except DHTError as error:  # this route needs no token, so it names no path
-            raise HTTPException(503, "not ready. /v1/summary gives the cause.") from error
+            raise HTTPException(503, "not ready. The service's output gives the cause.") from error
         return {"status": "ready"}
 
     @app.get("/metrics", response_class=PlainTextResponse)

@@ -52,6 +52,9 @@ class Inspector:
         sample: float = 0.01,
     ) -> None:
         self.log, self.products, self.couriers, self.sample = log, products, couriers, sample
+        # After a failure that may be the engine's, the last image that it could judge is its test.
+        self._last_judged: tuple[Capture, str] | None = None
+        self._is_engine_doubted = False
         self._own_workers = [
             *(Worker(f"Following {each.path}", each.follow_file, 1) for each in products),
             Worker("Syncing the log", log.db.checkpoint, 1),
@@ -82,8 +85,10 @@ class Inspector:
             result = model.predict_one(source, name, mode)
         except Exception as error:
             result = Prediction.failed(name, failure_of(name, error))
+            self._is_engine_doubted |= not isinstance(error, ImageError)
         image = None
         if result.heatmap is not None:
+            self._last_judged, self._is_engine_doubted = (capture, live.product), False
             roi = model.manifest.preprocessing.region
             image = StoredImage(capture.content, result.heatmap, roi)
         flags = live.provisional is not None, live.is_unfamiliar(result)
@@ -119,6 +124,10 @@ class Inspector:
         """Raises DHTError unless a part could be judged and logged now."""
         self.check_workers()
         self.log.db.check()
+        if self._is_engine_doubted and self._last_judged:
+            capture, product = self._last_judged
+            if error := self.judge(capture, self.model(product)).result.error:
+                raise DHTError(error)
 
     def troubles(self) -> list[str]:
         refusals = [f"The new model was refused: {p.refusal}" for p in self.products if p.refusal]

@@ -65,16 +65,17 @@ class Product:
         self.refusal: str | None = None  # why the file now at `path` is not in service
         self._choice, self._loading = (engine, device), threading.Lock()
         self._stamp = Stamp.of(path)
-        self.live = self._release()
+        self.live = self._release(None)
 
-    def _release(self) -> LiveModel:
+    def _release(self, old: LiveModel | None) -> LiveModel:
         model = load(self.path, *self._choice)
         model.prepare("latency")
         model.prepare("throughput")
         if self.golden:
             check_golden(model, self.path, self.golden)
         live = LiveModel.of(self.name, model)
-        self.log.releases.add(self.name, model.hash, self.path)
+        if old is None or old.model.hash != model.hash:
+            self.log.releases.add(self.name, model.hash, self.path)
         return live
 
     def reload(self) -> None:
@@ -82,7 +83,7 @@ class Product:
         with self._loading:
             stamp = Stamp.of(self.path)
             try:
-                self.live = self._release()
+                self.live = self._release(self.live)
             except Exception as error:
                 refusal = cause_of(error)
                 if refusal != self.refusal:

@@ -36,11 +36,12 @@ def _reading(path: Path) -> Iterator[Log]:
 
 
 def corrections(path: Path) -> list[Sample]:
-    """The images labelled in review, as files in the cache. A picture's last label counts.
+    """The images labelled in review, as files in the cache. A picture's last label counts,
+    and the latest answers come last.
 
     A label may be ANOMALY: a defect that the operator confirmed, but did not name.
     """
-    samples = {}
+    samples: dict[str, Sample] = {}
     with _reading(path) as log:
         for inspection in log.inspections.corrected():
             if inspection.correction and (image := log.images.get(inspection.id)):
@@ -50,6 +51,7 @@ def corrections(path: Path) -> list[Sample]:
                 )
                 storage.write(file, image.content)
                 part = f"reviewed {tags.lot} {tags.part}" if tags.part else None
+                samples.pop(digest, None)
                 samples[digest] = Sample(file, inspection.correction, "train", part)
     return list(samples.values())
 

@@ -1,5 +1,6 @@
 """The log's SQLite file. Safe to share between threads, and between processes on one machine."""
 
+import logging
 import os
 import shutil
 import sqlite3
@@ -7,11 +8,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import NoReturn
 
 from dht.core.errors import DHTError
 from dht.store.migrations import upgrade
 from dht.store.records import legible
 
+logger = logging.getLogger("dht")
 PATIENCE, CHECK_PATIENCE = 10.0, 1.0  # seconds to wait for another writer
 LEAST_FREE = 10_000_000  # bytes on the log's disk
 ROW_BYTES = 100_000  # an inspection writes a page of each index
@@ -81,8 +84,7 @@ class Database:
         """With `sync`, it survives a power cut as well as a kill. `size` is that of its blobs."""
         patience = patience or PATIENCE
         if not self._writing.acquire(timeout=patience):
-            self.trouble = f"the log {self.path} is busy. Close any other program that holds it."
-            raise LogError(self.trouble)
+            self._fail(f"the log {self.path} is busy. Close any other program that holds it.")
         db = self._writer
         try:
             with explained(self.path):
@@ -98,11 +100,16 @@ class Database:
                 if size >= self._refused_bytes - ROW_BYTES:
                     self.trouble = None
         except LogError as error:
-            self.trouble = str(error)
             self._refused_bytes = max(self._refused_bytes, size + ROW_BYTES)
-            raise
+            self._fail(str(error))
         finally:
             self._writing.release()
+
+    def _fail(self, trouble: str) -> NoReturn:
+        if trouble != self.trouble:
+            logger.warning("%s", trouble)
+        self.trouble = trouble
+        raise LogError(trouble)
 
     def _check_place(self) -> None:
         """SQLite would go on writing to a deleted file."""
@@ -113,6 +120,9 @@ class Database:
 
     def check(self) -> None:
         """Raises LogError unless an inspection could be logged now."""
+        with suppress(OSError):  # the write below names a folder that is gone
+            if shutil.disk_usage(self.path.resolve().parent).free < LEAST_FREE:
+                self._fail(f"the disk of the log {self.path} is full. Make room on it.")
         size = self._refused_bytes
         with self.transaction(patience=CHECK_PATIENCE):
             self.write("UPDATE log SET probe = randomblob(?)", size + 8)
@@ -120,9 +130,6 @@ class Database:
             with self.transaction(patience=CHECK_PATIENCE):
                 self.write("UPDATE log SET probe = NULL")
                 self._refused_bytes = 0
-        if shutil.disk_usage(self.path.resolve().parent).free < LEAST_FREE:
-            self.trouble = f"the disk of the log {self.path} is full. Make room on it."
-            raise LogError(self.trouble)
 
 
 def _bindable(values: tuple[object, ...]) -> list[object]:

@@ -62,7 +62,8 @@ class Sorter:
             return None
         wanted = self.into.resolve() / entry.decision / self._place_of(path, Path(named))
         wanted.parent.mkdir(parents=True, exist_ok=True)
-        with (partial := wanted.with_name(hidden)).open("wb") as file:
+        (partial := wanted.with_name(hidden)).unlink(missing_ok=True)
+        with partial.open("xb") as file:
             file.write(content)
             storage.sync(file)
         with suppress(OSError):  # not every share keeps times and permissions

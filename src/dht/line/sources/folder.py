@@ -101,7 +101,7 @@ class HotFolder:
         digest = checksum if capture.pixels is None else digest_of(capture.pixels)
         if file.stamp.size and not capture.content:  # unread, so only its stamp tells it apart
             digest = f"unread {file.stamp.size} {file.stamp.modified}"
-        if entry := self._earlier(path, file, capture, digest):
+        if entry := self._earlier(path, file, capture, digest, checksum):
             return Reading(digest, checksum, entry)
         judgement = self.inspector.judge(capture, self.inspector.model(), "throughput")
         return Reading(digest, checksum, judgement)
@@ -118,7 +118,9 @@ class HotFolder:
             message = failure_of(path, error)
             return replace(capture, error=message if path in message else f"{path} {message}")
 
-    def _earlier(self, path: str, file: Waiting, capture: Capture, digest: str) -> FileEntry | None:
+    def _earlier(
+        self, path: str, file: Waiting, capture: Capture, digest: str, checksum: str
+    ) -> FileEntry | None:
         """The picture has had its result if its file was only renamed or touched, or was an error
         and has grown without becoming readable."""
         entries = list(self.account.moved(file.stamp))
@@ -127,9 +129,9 @@ class HotFolder:
         ):
             entries.insert(0, here)
         for entry in entries:
-            if entry.digest == digest or (
-                capture.error and entry.digest == checksum_of(capture.content[: entry.stamp.size])
-            ):
+            if entry.digest == digest or (capture.content and entry.checksum == checksum):
+                return entry
+            if capture.error and entry.digest == checksum_of(capture.content[: entry.stamp.size]):
                 return entry
         return None
 

@@ -73,12 +73,9 @@ def _leaks(pictures: Sequence[Picture], trained: int) -> Iterator[Finding]:
     by_digest = {picture.digest: picture for picture in train}
     by_group = {p.sample.group: p for p in train if p.sample.group is not None}
     twins = [by_digest.get(p.digest) or by_group.get(p.sample.group or "") for p in test]
-    if any(picture.sample.group is None for picture in test):
-        prints = copies.fingerprints(pictures)
-        pairs = copies.near_pairs(prints[trained:], prints[:trained])
-        for one, other, alikeness in zip(*pairs, strict=True):
-            if alikeness > 0.8 and test[one].sample.group is None:
-                twins[one] = twins[one] or train[other]
+    if not all(twins):
+        for row, twin in copies.twins(train, test).items():
+            twins[row] = twins[row] or train[twin]
     yield from _found(
         "leak",
         [[twin, picture] for twin, picture in zip(twins, test, strict=True) if twin],

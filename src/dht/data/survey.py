@@ -13,7 +13,7 @@ from dht.core.parallel import ordered_map
 from dht.core.sample import Sample
 from dht.data.decode import decode
 
-THUMBNAIL = 48  # pixels a side
+THUMBNAIL, GRAIN = 48, 96  # pixels a side
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,24 @@ class Picture:
     low: float  # the values' range, less a few hot and dead pixels
     high: float
     thumbnail: np.ndarray
+    grain: np.ndarray  # its finest texture, which no other part shares
 
 
 def digest_of(pixels: np.ndarray) -> str:
     hashed = hashlib.sha256(f"{pixels.shape}{pixels.dtype}".encode())
     hashed.update(pixels.data)
     return hashed.hexdigest()[:20]
+
+
+def _grain(small: np.ndarray) -> np.ndarray:
+    """Without shading and straight lines, and evened out so that edges do not outweigh it."""
+    fine = (small - small.mean()) / (small.std() + 1e-20)
+    fine -= cv2.GaussianBlur(fine, (0, 0), 1.2)
+    for axis in (0, 1):
+        fine -= np.median(fine, axis, keepdims=True)
+    energy = cv2.GaussianBlur(fine * fine, (0, 0), 2)
+    even = fine / np.sqrt(energy + 0.1 * np.median(energy) + 1e-10)
+    return (32 * even).round().clip(-127, 127).astype(np.int8)
 
 
 def _look(sample: Sample) -> Picture | ImageError:
@@ -46,11 +58,14 @@ def _look(sample: Sample) -> Picture | ImageError:
     values = np.sort(pixels[:: -(-height // 64), :: -(-width // 64)], axis=None, kind="stable")
     spare = len(values) // 500
     few = pixels[:: max(1, height // 512), :: max(1, width // 512)].astype(np.float32)
-    small = cv2.resize(few, (THUMBNAIL, THUMBNAIL), interpolation=cv2.INTER_AREA)
+    small, fine = (
+        np.atleast_3d(cv2.resize(few, (side, side), interpolation=cv2.INTER_AREA)).mean(2)
+        for side in (THUMBNAIL, GRAIN)
+    )
     return Picture(
         *(sample, digest_of(pixels), height, width, channels, pixels.dtype.name),
         *(float(values[spare]), float(values[-1 - spare])),
-        small.mean(2) if small.ndim == 3 else small,
+        *(small, _grain(fine)),
     )
 
 

@@ -1,5 +1,9 @@
+import json
+from dataclasses import replace
+
 import cv2
 import numpy as np
+import pytest
 from helpers import picture, save, write_set
 
 from dht.data import copies, splits
@@ -67,3 +71,58 @@ def test_parts_in_a_fixture_are_not_one_part(tmp_path):
 
     pictures, _ = survey(find_samples(write_set(tmp_path, {"good": 20, "pit": 20}, ring)).samples)
     assert len(set(copies.parts(pictures))) >= 36
+
+
+def strip(label, index):
+    """Plain material: all that the strips share is a dark margin, roll marks and a lamp."""
+    rng = np.random.default_rng([index, len(label)])
+    marks = np.random.default_rng(0).normal(0, 4, (70, 1))[rng.integers(6) :][:64]
+    pixels = 140 + marks + rng.uniform(-20, 20) * np.cos(np.arange(512) / 80)
+    pixels[: rng.integers(4, 8)] -= 80
+    return (pixels + rng.normal(0, 4, (64, 512))).astype(np.uint8)
+
+
+def test_strips_of_one_material_are_not_one_part(tmp_path):
+    write_set(tmp_path / "train", {"good": 14, "pit": 14}, strip)
+    write_set(tmp_path / "test", {"good": 4, "pit": 4}, strip, start=50)
+    assert findings(tmp_path) == {}
+
+
+@pytest.mark.parametrize("make", [picture, strip])
+def test_training_images_saved_again_as_jpeg_are_a_leak_whatever_their_group(tmp_path, make):
+    for split, suffix in ("train", ".png"), ("test", ".jpg"):
+        write_set(tmp_path / split, {"good": 8, "pit": 8}, make, suffix=suffix)
+    samples = sorted(find_samples(tmp_path).samples, key=lambda sample: sample.split == "test")
+    for each in (samples, [replace(sample, group=str(sample.path)) for sample in samples]):
+        pictures, _ = survey(each)
+        (leak,) = (f for f in quick_checks(pictures, np.arange(16), []) if f.kind == "leak")
+        pairs = zip(samples[:16], samples[16:], strict=True)
+        assert leak.files == [[str(sample.path) for sample in pair] for pair in pairs]
+
+
+DEEP = picture("good", 70).astype(np.uint16) * 257
+
+
+@pytest.mark.parametrize(
+    ("counts", "name", "pixels", "kinds"),
+    [
+        ({"good": 4, "pit": 4}, "train/good/odd.png", DEEP, {"refused", "depth"}),
+        ({"good": 4, "pit": 4}, "test/good/odd.png", DEEP, {"depth"}),
+        ({"good": 4, "pit": 4}, "odd.png", picture("pit", 70), {"unlabelled"}),
+        ({"pit": 4}, "odd.png", picture("good", 70), {"refused", "unlabelled"}),
+        ({"good": 4, "pit": 4}, "train/ok/odd.png", picture("good", 70), {"refused"}),
+    ],
+    ids=range(5),
+)
+def test_the_audit_says_what_training_would_refuse(cli, tmp_path, counts, name, pixels, kinds):
+    write_set(tmp_path / "set/train", counts)
+    save(tmp_path / "set" / name, pixels)
+    found = json.loads(cli("audit", "set", "--json", "--quick").out)["findings"]
+    assert {finding["kind"] for finding in found} == kinds
+
+
+def test_the_audit_lists_every_copy(cli, tmp_path):
+    write_set(tmp_path / "set", {"good": 4, "pit": 4})
+    names = [save(tmp_path / f"set/good/copy{n}.png", picture("good", 0)).name for n in range(7)]
+    said = cli("audit", "set", "--quick").out
+    assert all(name in said for name in names)

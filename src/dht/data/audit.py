@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
 from dht.data import copies
+from dht.data.preprocess import DEPTH_WORDS
 from dht.data.survey import Picture
 
 IMBALANCE = 10  # largest class over smallest
@@ -34,10 +36,16 @@ def quick_checks(
         *(Finding("broken", message) for message in broken),
         *_copies(pictures, parts),
         *_leaks(pictures, len(parts)),
+        *_depths(pictures),
         *_blanks(pictures),
         *_imbalance(pictures),
         *_shortcuts(pictures),
     ]
+
+
+def left_out(images: Sequence[Path]) -> list[Finding]:
+    message = f"Images without a label, which are left out: {len(images)}. Label or remove them."
+    return [Finding("unlabelled", message, [[str(image)] for image in images])] if images else []
 
 
 def _found(kind: str, sets: Sequence[Sequence[Picture]], message: str) -> Iterator[Finding]:
@@ -81,6 +89,13 @@ def _leaks(pictures: Sequence[Picture], trained: int) -> Iterator[Finding]:
         [[twin, picture] for twin, picture in zip(twins, test, strict=True) if twin],
         "Test images whose part or copy is also trained on: {}. The test figures are too kind.",
     )
+
+
+def _depths(pictures: Sequence[Picture]) -> Iterator[Finding]:
+    ((usual, _),) = Counter(picture.depth for picture in pictures).most_common(1)
+    others = [[picture] for picture in pictures if picture.depth != usual]
+    message = f"Images that are not {DEPTH_WORDS[usual]} like the rest: {{}}. Save them all alike."
+    yield from _found("depth", others, message)
 
 
 def _blanks(pictures: Sequence[Picture]) -> Iterator[Finding]:

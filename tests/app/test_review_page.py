@@ -3,11 +3,13 @@ from contextlib import closing
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
-from helpers import FIXTURES, encoded, stranger, until
+from helpers import FIXTURES, encoded, picture, stranger, until
 from playwright.sync_api import expect
 from station import GOOD, UNKNOWN, column, inspect
 
-from dht.line.inspector import Inspector
+from dht.data.decode import decode
+from dht.data.survey import digest_of
+from dht.line.inspector import Capture, Inspector
 from dht.line.product import Product
 from dht.store.log import Log
 
@@ -31,7 +33,10 @@ def test_an_unknown_defect_is_queued_named_and_then_recognised(
     model.save(path := tmp_path / "served.dht")
     served = serve(inspector := Inspector(log, [Product("served", path, log)], sample=0))
     for number in range(8):
-        assert inspect(inspector, encoded(stranger(number)), f"größe {number}.png").queued
+        capture = Capture(encoded(stranger(number)), f"größe {number}.png")
+        judgement = inspector.judge(capture, inspector.model())
+        assert judgement.result.decision != "pass"
+        log.inspections.add(judgement, "review")
     page.goto(served.url)
     expect(page.locator("#awaiting")).to_have_text("8")
     shown(page, "größe 0.png")
@@ -43,10 +48,17 @@ def test_an_unknown_defect_is_queued_named_and_then_recognised(
         expect(page.locator("#choices")).to_contain_text(NEW)
         page.keyboard.press("4")
     expect(page.locator("#empty")).to_be_visible()
+    torn = picture("good", 800)
+    torn[30:70, 30:70] = 255
+    route = f"/v1/inspections/{inspect(inspector, encoded(torn)).id}/label"
+    assert served.client.put(route, json={"label": "anomaly"}).status_code == 200
 
     result = cli("train", data, "--corrections", log.path, "--out", path)
     assert result.code == 0 and model.hash[:8] in result.out
     until(lambda: inspector.model().model.hash != model.hash)
+    manifest = inspector.model().model.manifest
+    assert digest_of(decode(torn)) in manifest.trained_on and manifest.labels.count("anomaly") == 1
+    assert inspect(inspector, encoded(torn)).decision != "pass"
     assert inspect(inspector, encoded(stranger(20))).to_dict()["label"] == NEW
     expect(page.locator("#recent")).to_contain_text(NEW)
 

@@ -41,14 +41,18 @@ def test_a_model_is_chosen_by_name_and_never_guessed(log, product, tmp_path):
         ({"stain": GOOD}, "but passes"),
         ({"good": GOOD, "untaught": GOOD}, "but passes"),
         ({"good": GOOD, "untaught": STAIN[:900]}, "cut short"),
-        ({}, "golden samples cannot be read"),
+        ({}, "golden samples cannot be used"),
+        ({"good": GOOD, "stain": None}, "stain is empty"),
+        ({"good": GOOD, ".": STAIN}, "part.png has no label"),
     ],
 )
 def test_golden_good_parts_must_pass_and_golden_defects_never(product, tmp_path, samples, cause):
     product.golden = tmp_path / "golden"
     product.golden.mkdir()
     for label, content in samples.items():
-        storage.write(product.golden / label / "part.png", content)
+        (product.golden / label).mkdir(exist_ok=True)
+        if content:
+            (product.golden / label / "part.png").write_bytes(content)
     if cause:
         with pytest.raises(DHTError, match=cause):
             product.reload()

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from dht.core.errors import DHTError
 from dht.core.result import Prediction
+from dht.core.sample import Sample
+from dht.data.files import is_clutter, is_image, walk
 from dht.data.layouts import find_samples
 from dht.data.names import match
 from dht.line.labels import means_good
@@ -15,11 +17,24 @@ def check_golden(model: Model, path: Path, golden: Path) -> None:
     """`path` is the model's file. A folder that is empty or cannot be read fails every model."""
     try:
         samples = find_samples(golden).samples
+        _check_nothing_is_left_out(golden, samples)
     except (DHTError, OSError) as error:
-        raise DHTError(f"the golden samples cannot be read: {error}") from error
+        raise DHTError(f"the golden samples cannot be used: {error}") from error
     for sample, result in zip(samples, model.stream(s.path for s in samples), strict=True):
         if mistake := _mistake(sample.label, result, model.manifest):
             raise DHTError(f"{path} fails the golden sample {sample.path}: {mistake}")
+
+
+def _check_nothing_is_left_out(golden: Path, samples: list[Sample]) -> None:
+    """Training passes over these with a note. Here, each is a check that would not be made."""
+    is_in_folders = golden.is_dir() and all(sample.path.parent != golden for sample in samples)
+    for path in sorted(golden.iterdir()) if is_in_folders else ():
+        if is_clutter(path.name):
+            continue
+        if path.is_dir() and not any(walk(path)):
+            raise DHTError(f"{path} is empty. Put its images back, or remove it.")
+        if path.is_file() and is_image(path):
+            raise DHTError(f"{path} has no label. Move it into its class's folder.")
 
 
 def _mistake(label: str, result: Prediction, manifest: Manifest) -> str | None:

@@ -77,6 +77,7 @@ def summary(inspector: Inspector, live: LiveModel) -> Summary:
     log, model, status = inspector.log, live.model, status_of(live)
     recent, baseline = log.inspections.tallies(model.hash, WINDOW, BASELINE)
     checked = log.answers.on_passes()
+    offered = model.classes if len(model.classes) > 1 else model.manifest.labels  # with ANOMALY
     answered = (resolve(label, model.manifest) for label in log.answers.labels())
     alerts = [*inspector.troubles(), *_losses(log), *_excesses(recent), *_shifts(recent, baseline)]
     return {
@@ -85,7 +86,7 @@ def summary(inspector: Inspector, live: LiveModel) -> Summary:
         "model": model.hash,
         "provisional": status["provisional"],
         "status": status,
-        "classes": list(dict.fromkeys([*model.classes, *answered])),
+        "classes": list(dict.fromkeys([*offered, *answered])),
         "decisions": {name: recent.decisions[name] for name in DECISIONS},
         "yield": recent.decisions["pass"] / recent.total if recent.total else None,
         "awaiting": log.inspections.count_awaiting(),

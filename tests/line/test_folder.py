@@ -127,6 +127,17 @@ def test_pictures_that_are_gone_too_soon_are_counted(start, folder, monkeypatch,
     assert figures["missed"] == 19 and "no result in the last 24 hours: 19" in figures["alerts"][0]
 
 
+def test_a_busy_watcher_still_looks_at_the_folder(start, folder, monkeypatch):
+    monkeypatch.setattr(source, "cores", lambda: 1)
+    for number in range(40):
+        (folder / f"{number}.png").write_bytes(GOOD)
+    watcher, decode = start(), source.decode
+    monkeypatch.setattr(source, "BUSY", 0)
+    monkeypatch.setattr(source, "decode", lambda *given: time.sleep(0.05) or decode(*given))
+    watcher.step()
+    assert 8 <= len(watcher.step()) < 40
+
+
 def test_a_file_that_is_renamed_as_it_is_finished_is_not_missed(start, folder, log):
     (watcher := start()).step()
     (folder / "partial.png").write_bytes(GOOD[:2000])

@@ -64,11 +64,15 @@ class Arrivals:
                 may_be_judged = before is not None and _same_file(before, stamp)
                 waiting[path] = Waiting(stamp, time.monotonic(), was_here, excerpt, may_be_judged)
         gone = {path: file for path, file in self._gone.items() if path not in present}
-        if not self._unlisted:
-            removed = _removed(gone, present)
-            missed += [f"{path} was removed before it could be judged." for path in removed]
-            gone = {}
-        self._gone = gone | {p: file for p, file in self.waiting.items() if p not in present}
+        unseen = {  # while their folder cannot be listed, they may still be there
+            path: gone.pop(path)
+            for path in list(gone)
+            if any(map(Path(path).is_relative_to, self._unlisted))
+        }
+        missed += [
+            f"{path} was removed before it could be judged." for path in _removed(gone, present)
+        ]
+        self._gone = unseen | {p: file for p, file in self.waiting.items() if p not in present}
         self.done, self.waiting, self._has_looked = done, waiting, True
         for message in missed:
             logger.warning("%s", message)
@@ -78,10 +82,10 @@ class Arrivals:
         errors: list[OSError] = []
         paths = filter(is_image, walk(self.folder, self.apart, errors.append))
         present = {path: stamp for path in paths if (stamp := Stamp.of(path))}
-        unlisted = {f"Cannot list {error.filename}: {error.strerror}." for error in errors}
-        for message in unlisted - self._unlisted:
-            logger.warning("%s", message)
-        self._unlisted = unlisted
+        for error in errors:
+            if str(error.filename) not in self._unlisted:
+                logger.warning("Cannot list %s: %s.", error.filename, error.strerror)
+        self._unlisted = {str(error.filename) for error in errors}
         return present
 
 

@@ -6,11 +6,10 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dht.core.parallel import ordered_map
+from dht.core.parallel import cores, ordered_map
 from dht.data.decode import decode, read_file
 from dht.data.survey import digest_of
 from dht.line.inspector import Capture, Inspector, failure_of
-from dht.line.sinks.courier import Courier
 from dht.line.sinks.sort import Sorter
 from dht.line.sources.arrivals import Arrivals, Waiting
 from dht.line.worker import Worker
@@ -19,7 +18,7 @@ from dht.store.records import Judgement, Tags
 
 POLL, SETTLE = 0.1, 0.25  # seconds between looks, and without change before a file is read
 COARSE_TIME = 2.5  # seconds in which a file system such as FAT may not show a change
-AT_ONCE = 200  # files between looks
+MOST_FILES, BUSY = 200, 0.5  # files between looks, and the seconds that they should take
 MOST_ATTEMPTS = 3  # deaths of the program while it reads one file
 UNFILLED = bytes(1024)  # the end of a file that was made at full length and is still being filled
 
@@ -36,16 +35,12 @@ class HotFolder:
 
     def __init__(self, inspector: Inspector, account: FileAccount, wait: float, tags: Tags) -> None:
         self.inspector, self.account, self.wait, self.tags = inspector, account, wait, tags
-        self._sorting: list[Courier] = []
-        apart = []
-        for courier in inspector.couriers:
-            if isinstance(courier.sink, Sorter):
-                self._sorting.append(courier)
-                apart.append(courier.sink.into)
-        self.arrivals = Arrivals(account.named, apart, self._is_known)
+        sorters = {each: each.sink for each in inspector.couriers if isinstance(each.sink, Sorter)}
+        self._sorting = list(sorters)
+        self.arrivals = Arrivals(account.named, [s.into for s in sorters.values()], self._is_known)
         self._attempts = account.attempts()
         self._to_check: dict[str, float] = {}  # when to read a judged file once more
-        self._pause, self._stop = 0.0, threading.Event()
+        self._pause, self._batch, self._stop = 0.0, 4 * cores(), threading.Event()
 
     def run(self, stop: threading.Event) -> None:
         """While the log cannot be written, files wait where they are."""
@@ -67,12 +62,15 @@ class HotFolder:
         ]
         self._attempts = {path: n for path, n in self._attempts.items() if path in waiting}
         # Listing a large or distant folder should not take up a whole core.
-        self._pause = 0 if len(ready) >= AT_ONCE else max(POLL, 2 * (now - started))
+        self._pause = 0 if len(ready) > self._batch else max(POLL, 2 * (now - started))
         # A file that was being read when the program died is read alone, to see if it is to blame.
         for path in [path for path in ready if path in self._attempts]:
             self._inspect([path])
         fresh = [path for path in ready if path in waiting and path not in self._attempts]
-        self._inspect(fresh[:AT_ONCE])
+        self._inspect(batch := fresh[: self._batch])
+        if batch:  # slow images come in smaller batches, since no overwriting is seen meanwhile
+            share = max(BUSY, 4 * (now - started)) / max(time.monotonic() - now, 1e-3)
+            self._batch = min(MOST_FILES, max(4 * cores(), int(share * len(batch))))
 
     def _inspect(self, paths: list[str]) -> None:
         if not paths or self._stop.is_set():

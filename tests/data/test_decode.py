@@ -198,6 +198,11 @@ def test_a_jpegs_preview_is_no_second_frame():
     preview = [Image.fromarray(GREY[::2, ::2])]
     both = encoded(GREY, "MPO", save_all=True, append_images=preview)
     np.testing.assert_array_equal(decode(both), decode(encoded(GREY, "JPEG")))
+    entry = b"\0\0\3\0"  # the primary picture's type; the next entry's is 16 bytes on
+    at = both.index(entry, both.index(b"MPF\0")) + 16
+    loaded = Image.open(io.BytesIO(both[:at] + b"\1\0\1\0" + both[at + 4 :]))
+    loaded.load()
+    np.testing.assert_array_equal(decode(loaded), decode(both))
 
 
 TWELVE_BIT_JPEG = bytes(imagecodecs.jpeg8_encode(RAMP, level=95, bitspersample=12))

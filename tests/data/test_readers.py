@@ -143,6 +143,16 @@ READ = {  # images, files, and stem=label@split for each sample
         {"test/_classes.csv": "filename, good, pit\na.png, 0, 1\nb.png, 1, 0\nc.png, 0, 0"},
         "a=pit@test b=good@test",
     ),
+    "Roboflow: ticks from a spreadsheet": (
+        "a.png b.png",
+        {"_classes.csv": "good;pit;Filename;\r\n0;1.0;a.png;\r\n;;;\r\n1;0;b.png;"},
+        "a=pit b=good",
+    ),
+    "a table for each split": (
+        "a.png b.png",
+        {"train.csv": "pit,a.png", "test.csv": "ok,b.png", "gauge.csv": "µm".encode("cp1252")},
+        "a=pit@train b=ok@test",
+    ),
     "Roboflow: Keras": (
         "a.png b.png",
         {"_annotations.txt": "a.png 1,1,2,2,0 1,1,9,9,1\nb.png", "_classes.txt": "pit\ndent"},
@@ -157,6 +167,22 @@ READ = {  # images, files, and stem=label@split for each sample
         "ok/a.jpg melt/b.jpg melt/c.jpg",
         {"melt/b_mask.png": MARK, "melt/c_mask.png": BLANK},
         "b=melt c=melt a=ok",
+    ),
+    "masks: one class's is lost": (
+        "images/a.jpg images/b.jpg images/c.jpg",
+        {f"masks/pit/{stem}.png": BLANK for stem in "abc"}
+        | {"masks/dent/a.png": MARK, "masks/dent/b.png": BLANK},
+        "a=dent b=good",
+    ),
+    "YOLO: in a folder called clean": (
+        "clean/a.png clean/b.png",
+        {"clean/a.txt": "0" + BOX},
+        "a=defect_0",
+    ),
+    "a model's answers": (
+        "good/a.png good/b.png",
+        {"results.csv": "image,label,defect_score\ngood/a.png,pit,2.5"},
+        "a=good b=good",
     ),
     "other files": (
         "ok/a.png pit/b.png",
@@ -184,6 +210,7 @@ STOPPED = {  # images, files, and the cause
     "YOLO: two images": ("a.png a.jpg", {"a.txt": "0" + BOX}, "fits both"),
     "YOLO: cut short": ("a.png", {"labels/a.txt": "0 0.5 0."}, "line 1"),
     "YOLO: no such class": ("a.png", {"a.txt": "1" + BOX, "classes.txt": "pit"}, "does not name"),
+    "YOLO: no names left": ("a.png", {"a.txt": "0" + BOX, "data.yaml": ""}, "no `names`"),
     "YOLO: two lists": (
         "a.png",
         {"a.txt": "0" + BOX, "classes.txt": "pit\nok", "data.yaml": "names: [ok, pit]"},

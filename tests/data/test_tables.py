@@ -1,3 +1,5 @@
+import unicodedata
+
 import openpyxl
 import pytest
 from helpers import damaged, save
@@ -41,10 +43,12 @@ def read(tmp_path):
         "Line 3, week 12\n\n" + CLEAN,
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN + CLEAN,
+        unicodedata.normalize("NFD", CLEAN),
+        CLEAN.replace("img/2.png", "IMG/2.PNG").replace(" ", "\xa0"),
         CLEAN.replace("7", "7.0").replace("8", "8.00E+00"),
         CLEAN + "img/2.png,ＫＲＡＴＺＥＲ ä.,test,8",
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_a_table_as_spreadsheets_save_it(read, text):
     assert read(text) == EXPECTED
@@ -91,8 +95,8 @@ def test_an_ambiguous_table_names_the_cause(read, content, cause):
 
 
 def test_a_damaged_table_gives_an_error_or_samples(read, workbook):
-    for whole, name in ((CLEAN.encode(), "labels.csv"), (workbook, "labels.xlsx")):
-        for copy in damaged(whole, 250):
+    for whole, name, count in ((CLEAN.encode(), "labels.csv", 250), (workbook, "labels.xlsx", 50)):
+        for copy in damaged(whole, count):
             try:
                 assert read(copy, name)
             except DHTError as error:

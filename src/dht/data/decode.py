@@ -20,6 +20,7 @@ Source: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 MAX_BYTES = 1_100_000_000
 FORMATS = ("PNG", "JPEG", "MPO", "BMP", "WEBP", "PPM", "GIF", "TIFF")  # by Pillow's names
 TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+MP_ENTRIES = 0xB002
 NO_MEMORY = "does not fit in this machine's free memory. Free some, or use smaller images."
 
 
@@ -125,9 +126,15 @@ def _from_pil(image: Image.Image) -> np.ndarray:
         data = image.fp.read()
         image.fp.seek(place)
         return _from_bytes(data)
-    if getattr(image, "is_animated", False):
+    if getattr(image, "is_animated", False) and not _has_only_previews(image):
         raise ImageError("holds several pages or frames. Pass ImageSequence.Iterator(image).")
     return from_pil(image)
+
+
+def _has_only_previews(image: Image.Image) -> bool:
+    """A camera's JPEG may list previews, which Pillow counts as frames."""
+    entries = getattr(image, "mpinfo", {}).get(MP_ENTRIES, [])
+    return bool(entries) and all("Thumbnail" in e["Attribute"]["MPType"] for e in entries[1:])
 
 
 def _is_chosen_page(image: Image.Image) -> bool:

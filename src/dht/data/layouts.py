@@ -35,13 +35,13 @@ from dht.data.readers.statements import Statement, merged
 Task = Literal["defect", "texture"]
 Reader = Callable[[Folder], Iterable[Statement]]
 
-JSON_READERS: dict[str, Reader] = {
+FILE_READERS: dict[str, Reader] = {  # of files that may be named as DATA
     "COCO JSON": coco.read,
     "LabelMe": labelme.read,
     "Label Studio": label_studio.read,
     "Roboflow": roboflow.read,
 }
-READERS = JSON_READERS | {"Pascal VOC": voc.read, "YOLO": yolo.read}  # the first one's shapes count
+READERS = FILE_READERS | {"Pascal VOC": voc.read, "YOLO": yolo.read}  # the first one's shapes count
 CLASS_FOLDERS = "class folders"
 KOLEKTOR_PART = re.compile(r"kos\d+")
 
@@ -90,7 +90,9 @@ def one_spelling(samples: list[Sample]) -> list[Sample]:
 
     def spelt(label: str) -> str:
         legible = label.encode(errors="surrogateescape").decode(errors="backslashreplace")
-        return spelling.setdefault(key(label), unicodedata.normalize("NFC", legible.strip()))
+        return spelling.setdefault(
+            key(label), unicodedata.normalize("NFC", " ".join(legible.split()))
+        )
 
     for sample in sorted(samples, key=lambda sample: sample.split == "test"):
         spelt(sample.label)
@@ -119,7 +121,7 @@ def _read(path: Path, good_only: bool, good: str | None) -> tuple[Folder | None,
     if suffix == ".json" or path.name == roboflow.CLASSES:
         root = path.parent.parent if key(path.parent.name) == "annotations" else path.parent
         folder = replace(_listed(root), files=[path])
-        return None, _from_statements(folder, *_statements(folder, JSON_READERS))
+        return None, _from_statements(folder, *_statements(folder, FILE_READERS))
     if suffix in table.SUFFIXES:
         return None, Dataset(table.read(path), "a table")
     raise DHTError(f"{path} is neither a folder nor a .csv, .tsv, .xlsx, .json or .yaml file.")
@@ -138,19 +140,18 @@ def _recognise(folder: Folder, good_only: bool, good: str | None) -> Dataset:
     if listed := merged(dagm.read(folder)):
         return Dataset([_placed(folder, each.sample()) for each in listed.values()], "DAGM")
     sorting, paired = class_folders.read(folder), masks.pairs(folder)
-    in_folders = sorting.labels
-    classes = sorted({key(label) for label in in_folders.values()})
-    goods = [key(good)] if good else good_classes(classes)
     said, layout = _statements(folder, READERS)
+    classes = sorted({key(label) for label in sorting.labels.values()})
+    is_wrapped = len(classes) == 1 and classes[0] in class_folders.WRAPPERS and (said or paired)
+    in_folders, classes = ({}, []) if is_wrapped else (sorting.labels, classes)
+    goods = [key(good)] if good else good_classes(classes)
     agreement.check_good_folders(in_folders, said, goods)
     are_sorted = len(classes) > 1 and bool({*goods} & {*classes}) and not sorting.doubt
     tables = _tables(folder, is_deep=good_only or len(classes) < 2, is_strict=not are_sorted)
     drawn = {name for each in said.values() for name in each.defects}
     # Shapes that were drawn on the images of class folders leave the folders in charge.
     if said and not (are_sorted or (len(classes) > 1 and drawn and drawn <= {*classes})):
-        for path, rows in tables.items():
-            agreement.check_table_with_annotations(path, rows, said)
-        dataset = _annotated(folder, in_folders, said, layout)
+        dataset = _annotated(folder, in_folders, tables, said, layout)
     elif len(classes) < 2 and (named := neu.read(folder)):
         dataset = Dataset(_samples(folder, named), "NEU")
     elif len(classes) < 2 and tables:
@@ -158,7 +159,7 @@ def _recognise(folder: Folder, good_only: bool, good: str | None) -> Dataset:
     elif not said and _masks_are_labels(folder, in_folders, paired):
         said = merged(masks.read(folder))
         agreement.check_good_folders(in_folders, said, goods)
-        return _annotated(folder, in_folders, said, "images with masks")
+        return _annotated(folder, in_folders, tables, said, "images with masks")
     elif sorting.doubt:
         raise DHTError(sorting.doubt)
     else:
@@ -179,7 +180,8 @@ def _tables(folder: Folder, *, is_deep: bool, is_strict: bool) -> dict[Path, lis
     for path in folder.with_suffix(".csv", ".tsv", ".xlsx"):
         if (is_deep or path.parent == folder.root) and path.name not in roboflow.TABLES:
             with suppress(table.NoLabelsError if is_strict else DHTError):
-                found[path] = table.read(path)
+                if table.may_list_images(path):
+                    found[path] = table.read(path)
     return found
 
 
@@ -233,9 +235,15 @@ def _from_statements(folder: Folder, said: dict[Path, Statement], layout: str) -
 
 
 def _annotated(
-    folder: Folder, in_folders: dict[Path, str], said: dict[Path, Statement], layout: str
+    folder: Folder,
+    in_folders: dict[Path, str],
+    tables: dict[Path, list[Sample]],
+    said: dict[Path, Statement],
+    layout: str,
 ) -> Dataset:
     """Annotations give the labels, and a folder of good parts needs none."""
+    for path, rows in tables.items():
+        agreement.check_table_with_annotations(path, rows, said)
     agreement.check_defect_folders(in_folders, said)
     dataset = _from_statements(folder, said, layout)
     rest = {image: name for image, name in in_folders.items() if image not in said}

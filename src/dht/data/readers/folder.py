@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -23,8 +23,9 @@ UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # what Label Studio puts befo
 LABELS_IN_JSON = re.compile(rb'"(annotations|categories|shapes|images|imagePath|data)"|\0{4}|^$')
 
 
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+def plain(name: str) -> str:
+    """A file name as other systems compare it."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def bare(folder: str) -> str:
@@ -57,21 +58,22 @@ class Folder:
         return self._ways[file.parent]
 
     @cached_property
-    def _image_ways(self) -> set[tuple[str, ...]]:
-        return {self.way(image) for image in self.images}
+    def _by_stem(self) -> dict[tuple[str, ...] | None, dict[str, list[Path]]]:
+        """For each way, and under None for all."""
+        found: dict[tuple[str, ...] | None, dict[str, list[Path]]] = {None: {}}
+        for image in self.images:
+            for way in (None, self.way(image)):
+                found.setdefault(way, {}).setdefault(plain(image.stem), []).append(image)
+        return found
 
     @cached_property
-    def _by_stem(self) -> dict[str, list[Path]]:
-        found = defaultdict(list)
-        for image in self.images:
-            found[_plain(image.stem)].append(image)
-        return dict(found)
+    def _all(self) -> set[Path]:
+        return {*self.images}
 
-    def namesakes(self, stem: str) -> list[Path]:
-        for each in (stem, UPLOAD_PREFIX.sub("", stem)):
-            if found := self._by_stem.get(_plain(each)):
-                return found
-        return []
+    def namesakes(self, stem: str, way: tuple[str, ...] = ()) -> list[Path]:
+        """The images of this stem: those on `way`, if any image at all is."""
+        by_stem = self._by_stem.get(way or None, self._by_stem[None])
+        return by_stem.get(plain(stem)) or by_stem.get(plain(UPLOAD_PREFIX.sub("", stem)), [])
 
     def candidates(self, file: Path, stem: str) -> list[Path]:
         """The images of this stem that lie nearest to the file.
@@ -79,10 +81,10 @@ class Folder:
         A label file that has images of its own is never lent to a namesake of another lot or
         split, as it would be when its image has been deleted.
         """
-        rivals, way, split = self.namesakes(stem), self.way(file), self.split_of(file)
-        if way and way in self._image_ways:
-            rivals = [image for image in rivals if self.way(image) == way]
-        rivals = [image for image in rivals if not split or self.split_of(image) in (split, None)]
+        way, split = self.way(file), self.split_of(file)
+        rivals = [
+            i for i in self.namesakes(stem, way) if not split or self.split_of(i) in (split, None)
+        ]
         nearness = {
             image: (
                 image.parent == file.parent,
@@ -93,7 +95,7 @@ class Folder:
             )
             for image in rivals
         }
-        return [image for image in rivals if nearness[image] == max(nearness.values())]
+        return _best(nearness)
 
     def image_beside(self, file: Path, stated: str = "") -> Path:
         """The image of a label file's own stem, or else the one that it states."""
@@ -107,16 +109,16 @@ class Folder:
     def image_named(self, name: str, source: Path) -> Path:
         """The image that `source` names, perhaps by a path on another machine or by its stem."""
         path = PurePosixPath(name.strip().replace("\\", "/"))
+        if (exact := source.parent / path) in self._all:
+            return exact
         stem = path.stem if is_image(path.name) else path.name
         rivals = self.namesakes(stem)
         if is_image(path.name):
             rivals = [image for image in rivals if image.suffix.lower() == path.suffix.lower()]
-        if exact := [image for image in rivals if image == source.parent / path]:
-            return exact[0]
         steps = [key(step) for step in path.parts[-2::-1]]
-        shared = {image: _shared(steps, image.parts[-2::-1]) for image in rivals}
-        rivals = [image for image in rivals if shared[image] == max(shared.values())]
-        if rivals and not shared[rivals[0]]:
+        shared = {image: (_shared(steps, image.parts[-2::-1]),) for image in rivals}
+        rivals = _best(shared)
+        if rivals and shared[rivals[0]] == (0,):
             rivals = [image for image in self.candidates(source, stem) if image in rivals]
         if len(rivals) > 1 and (split := split_in_name(source)):
             rivals = [image for image in rivals if self.split_of(image) == split] or rivals
@@ -144,6 +146,11 @@ class Folder:
 def _without_pixels(item: dict[str, object]) -> dict[str, object]:
     item.pop("imageData", None)  # LabelMe's copy of the whole image
     return item
+
+
+def _best(scores: Mapping[Path, tuple[int, ...]]) -> list[Path]:
+    most = max(scores.values(), default=())
+    return [image for image, score in scores.items() if score == most]
 
 
 def _shared(steps: list[str], folders: tuple[str, ...]) -> int:

@@ -77,16 +77,19 @@ def read(folder: Folder) -> Iterator[Statement]:
 
     The class is the folder that a mask is in and its image is not, as in `masks/scratch/`.
     """
-    found: dict[Path, list[tuple[Path, bool]]] = defaultdict(list)
+    marked, blank = defaultdict[Path, list[Annotation]](list), defaultdict[Path, set[str]](set)
+    sources = {}
     for mask, has_mark in zip(folder.masks, ordered_map(is_marked, folder.masks), strict=True):
-        found[image_of(folder, mask)].append((mask, has_mark))
-    for image, drawn in found.items():
-        marks = [
-            Annotation(_class_of(folder, mask, image), MaskFile(mask))
-            for mask, has_mark in drawn
-            if has_mark
-        ]
-        yield Statement(image, drawn[0][0], tuple(marks))
+        image = image_of(folder, mask)
+        sources[image], label = mask, _class_of(folder, mask, image)
+        if has_mark:
+            marked[image].append(Annotation(label, MaskFile(mask)))
+        else:
+            blank[image].add(label)
+    asked = set[str]().union(*blank.values())  # with a blank mask for each class, none may be lost
+    for image, source in sources.items():
+        if marked[image] or blank[image] == asked:
+            yield Statement(image, source, tuple(marked[image]))
 
 
 def _class_of(folder: Folder, mask: Path, image: Path) -> str:

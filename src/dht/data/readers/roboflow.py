@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from dht.data.readers import masks, table
 from dht.data.readers.folder import Folder
 from dht.data.readers.sheets import Row, delimited
 from dht.data.readers.statements import Statement
-from dht.data.readers.text import parsing, read_lines
+from dht.data.readers.text import parsing, read_lines, read_text
 
 BOXES, CLASSES = TABLES = "_annotations.csv", "_classes.csv"
 COPY = re.compile(r"(.+)\.rf\.[0-9a-zA-Z]{20,}")
@@ -51,7 +52,7 @@ def read(folder: Folder) -> Iterator[Statement]:
             yield from _keras(folder, path)
         elif path.name == CLASSES:
             with parsing(path, "Roboflow CSV"):
-                header, *rows = (row for row in delimited(path, ",") if any(row))
+                header, *rows = _filled(path)
                 is_legend = key(header[0]) == "pixel value"
                 yield from (_segmented if is_legend else _ticked)(folder, path, header, rows)
     for path, content in folder.documents.items():
@@ -60,14 +61,26 @@ def read(folder: Folder) -> Iterator[Statement]:
             yield from _create_ml(folder, path, content)
 
 
+def _filled(path: Path) -> list[Row]:
+    """The rows and columns that hold something, since a spreadsheet may have saved the file."""
+    delimiter = max(",;\t", key=read_text(path).count)
+    rows = [[cell.strip() for cell in row] for row in delimited(path, delimiter)]
+    columns = [column for column in zip_longest(*rows, fillvalue="") if any(column)]
+    if not columns:
+        raise ValueError("it is empty")
+    return [list(row) for row in zip(*columns, strict=True) if any(row)]
+
+
 def _ticked(folder: Folder, path: Path, header: Row, rows: list[Row]) -> Iterator[Statement]:
     """A 0 or 1 for each class. A row of zeros names none, and so does not say "good"."""
-    for name, *cells in rows:
-        ticks = [cell.strip() for cell in cells]
-        if len(ticks) != len(header) - 1 or not {*ticks} <= {"0", "1"}:
+    at = next((at for at, name in enumerate(header) if key(name) == "filename"), 0)
+    classes = header[:at] + header[at + 1 :]
+    for row in rows:
+        name, ticks = row[at], [key(cell) for cell in row[:at] + row[at + 1 :]]
+        if not {*ticks} <= {"0", "1"}:
             raise ValueError(f"the row of {name} does not have a 0 or 1 for each class")
         image = folder.image_named(name, path)
-        labels = [each.strip() for each, tick in zip(header[1:], ticks, strict=True) if tick == "1"]
+        labels = [each for each, tick in zip(classes, ticks, strict=True) if tick == "1"]
         if marks := tuple(Annotation(each) for each in labels if not is_unlabelled_name(each)):
             yield Statement(image, path, marks)
 

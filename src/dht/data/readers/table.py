@@ -14,10 +14,10 @@ from dht.core.sample import Annotation, Sample
 from dht.data.files import is_image
 from dht.data.names import key, split_named
 from dht.data.readers import masks, sheets
-from dht.data.readers.folder import bare, split_in_name
+from dht.data.readers.folder import bare, plain, split_in_name
 from dht.data.readers.sheets import Row
 from dht.data.readers.statements import label_of, one_split
-from dht.data.readers.text import read_text
+from dht.data.readers.text import read_bytes, read_text
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 TITLE_ROWS = 30  # how far down the header may be
@@ -41,10 +41,10 @@ class NoLabelsError(DHTError):
 
 def read(path: Path) -> list[Sample]:
     rows = dict(_rows(path))
-    base = _base(path, [cells["image"] for cells in rows.values()])
+    files = _Files(path, [cells["image"] for cells in rows.values()])
     found: dict[Path, tuple[int, Sample]] = {}
     for number, cells in rows.items():
-        sample = _sample(base, cells, f"{path}, row {number}")
+        sample = _sample(files, cells, f"{path}, row {number}")
         first, earlier = found.setdefault(sample.path, (number, sample))
         marks = tuple(dict.fromkeys((*earlier.annotations, *sample.annotations)))
         are_drawn = earlier.annotations and sample.annotations  # then classes may differ
@@ -56,6 +56,17 @@ def read(path: Path) -> list[Sample]:
         label = label_of(marks) if marks else earlier.label
         found[sample.path] = first, replace(earlier, label=label, annotations=marks)
     return list(ordered_map(masks.checked, [sample for _, sample in found.values()]))
+
+
+def may_list_images(path: Path) -> bool:
+    """False for text that is plainly of something else, and for a model's own answers."""
+    if path.suffix.lower().startswith(".xls"):
+        return True
+    data = read_bytes(path)
+    text = data.replace(b"\0", b"").decode("latin-1")  # file suffixes are ASCII in any encoding
+    if "defect_score" in text.partition("\n")[0]:
+        return False
+    return bytes(4) in data or bool(sheets.IMAGE_NAME.search(text))
 
 
 def joined(tables: dict[Path, list[Sample]]) -> list[Sample]:
@@ -120,6 +131,8 @@ def _implied_header(rows: list[Row]) -> Row | None:
     first = [cell.strip() for cell in rows[0]] if rows else []
     while first and not first[-1]:
         first.pop()
+    if len(first) == 2 and is_image(first[1]) and not re.fullmatch(r"\d*", first[0]):
+        return None if is_image(first[0]) or split_named(first[0]) else ["label", "image"]
     if len(first) < 2 or not is_image(first[0]) or any(map(is_image, first[1:])):
         return None
     if len(first) == 2 and not split_named(first[1]) and not re.fullmatch(r"\d*\.\d+", first[1]):
@@ -148,23 +161,39 @@ def _columns(row: Row, path: Path) -> dict[str, int] | None:
     return {column: places[0] for column, places in found.items() if places}
 
 
-def _base(path: Path, names: list[str]) -> Path:
-    """The table's folder, unless none of its images is there and some are in `images/` or, as
-    in VisA, one folder up."""
-    above = Path(os.path.normpath(path.parent / ".."))
-    for base in (path.parent, path.parent / "images", above):
-        if any(_file(base, name) for name in names):
-            return base
-    return path.parent
+class _Files:
+    """Finds a row's file, whatever the case or Unicode form that its name was typed in."""
+
+    def __init__(self, table: Path, names: list[str]) -> None:
+        """Paths start from the table's folder, unless none does and some start from `images/`
+        or, as in VisA, from one folder up."""
+        self._listings: dict[Path, dict[str, list[Path]]] = {}
+        above = Path(os.path.normpath(table.parent / ".."))
+        for self.base in (table.parent, table.parent / "images", above):
+            if any(map(self.find, names)):
+                break
+
+    def find(self, name: str) -> Path | None:
+        relative = Path(name.replace("\\", "/"))
+        with suppress(OSError, ValueError):  # not even a possible name
+            if (path := self.base / relative).is_file():
+                return path
+            path = self.base
+            for step in relative.parts:
+                (path,) = self._listing(path).get(plain(step), [])
+            return path if path.is_file() else None
+        return None
+
+    def _listing(self, folder: Path) -> dict[str, list[Path]]:
+        if folder not in self._listings:
+            listing = self._listings[folder] = {}
+            for entry in folder.iterdir():
+                listing.setdefault(plain(entry.name), []).append(entry)
+        return self._listings[folder]
 
 
-def _file(base: Path, name: str) -> Path | None:
-    path = base / name.replace("\\", "/")
-    return path if os.path.isfile(path) else None  # noqa: PTH113 (False for impossible names)
-
-
-def _sample(base: Path, cells: Cells, place: str) -> Sample:
-    image = _existing(base, cells, "image", place)
+def _sample(files: _Files, cells: Cells, place: str) -> Sample:
+    image = _existing(files, cells, "image", place)
     label = cells["label"]
     if key(label) in NO_VALUE or "\n" in label:
         raise DHTError(
@@ -178,12 +207,12 @@ def _sample(base: Path, cells: Cells, place: str) -> Sample:
     if re.fullmatch(r"[\d.]+e\+\d\d", group):  # a number as a narrow column shows it
         with suppress(ValueError):
             group = f"{float(group):.0f}"
-    marks = (Annotation(label, shape),) if (shape := _shape(base, cells, place)) else ()
+    marks = (Annotation(label, shape),) if (shape := _shape(files, cells, place)) else ()
     return Sample(image, label, split, None if group in NO_VALUE else group, marks)
 
 
-def _existing(base: Path, cells: Cells, column: str, place: str) -> Path:
-    if (file := _file(base, cells[column])) is None:
+def _existing(files: _Files, cells: Cells, column: str, place: str) -> Path:
+    if (file := files.find(cells[column])) is None:
         raise DHTError(
             f"{place}: there is no {column} {cells[column][:200]!r}. Paths start from the table's "
             "folder; mend or remove the row."
@@ -191,9 +220,9 @@ def _existing(base: Path, cells: Cells, column: str, place: str) -> Path:
     return file
 
 
-def _shape(base: Path, cells: Cells, place: str) -> Shape | None:
+def _shape(files: _Files, cells: Cells, place: str) -> Shape | None:
     if is_image(cells.get("mask", "")):
-        return MaskFile(_existing(base, cells, "mask", place))
+        return MaskFile(_existing(files, cells, "mask", place))
     corners = [cells.get(corner, "") for corner in CORNERS]
     if all(key(corner) in NO_VALUE for corner in corners):
         return None

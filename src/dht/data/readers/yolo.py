@@ -75,6 +75,8 @@ def _name_lists(folder: Folder) -> Iterator[Names]:
                 with parsing(path, "YOLO"):
                     pairs = got.items() if isinstance(got, dict) else enumerate(got)
                     yield Names(path, {int(n): str(name).strip() for n, name in pairs}, settings)
+            elif key(path.stem) == "data" and not (isinstance(settings, dict) and "nc" in settings):
+                raise DHTError(f"{path} has no `names`, or is cut short. Export it again.")
 
 
 def _names_by_folder(lists: list[Names], files: list[Path]) -> dict[Path, list[Names]]:

@@ -198,9 +198,11 @@ def test_a_jpegs_preview_is_no_second_frame():
     preview = [Image.fromarray(GREY[::2, ::2])]
     both = encoded(GREY, "MPO", save_all=True, append_images=preview)
     np.testing.assert_array_equal(decode(both), decode(encoded(GREY, "JPEG")))
-    entry = b"\0\0\3\0"  # the primary picture's type; the next entry's is 16 bytes on
-    at = both.index(entry, both.index(b"MPF\0")) + 16
+    segment = both.index(b"MPF\0") - 2
+    at = segment + int.from_bytes(both[segment : segment + 2]) - 16  # the last entry's type
+    at -= len(both[: at + 16]) - len(both[: at + 16].rstrip(b" "))  # Pillow pads the segment
     loaded = Image.open(io.BytesIO(both[:at] + b"\1\0\1\0" + both[at + 4 :]))
+    assert loaded.n_frames == 2
     loaded.load()
     np.testing.assert_array_equal(decode(loaded), decode(both))
 
@@ -245,6 +247,12 @@ def test_no_flipped_bit_changes_a_pngs_pixels():
     for copy in damaged(encoded(COLOUR), 150):
         with suppress(ImageError):
             np.testing.assert_array_equal(decode(copy), COLOUR)
+
+
+@pytest.mark.parametrize("pixels", [GREY, COLOUR])
+def test_a_png_that_was_closed_before_its_last_rows_is_an_error(pixels):
+    with pytest.raises(ImageError, match="cut short"):
+        decode(encoded(pixels)[:33] + encoded(pixels[:30])[33:])
 
 
 def png_with(kind, body):

@@ -181,7 +181,7 @@ READ = {  # images, files, and stem=label@split for each sample
     ),
     "a model's answers": (
         "good/a.png good/b.png",
-        {"results.csv": "image,label,defect_score\ngood/a.png,pit,2.5"},
+        {"results.csv": "image,label,decision,reason\ngood/a.png,pit,reject,"},
         "a=good b=good",
     ),
     "other files": (

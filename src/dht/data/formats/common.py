@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -38,6 +39,13 @@ def upright(pixels: np.ndarray, orientation: object) -> np.ndarray:
     if orientation in (3, 4, 7, 8):
         pixels = pixels[::-1]
     return pixels[:, ::-1] if orientation in (2, 3, 6, 7) else pixels
+
+
+def from_opencv(data: bytes) -> np.ndarray:
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None:
+        raise EOFError
+    return pixels[..., 2::-1] if pixels.ndim == 3 else pixels
 
 
 def from_pil(image: Image.Image) -> np.ndarray:

@@ -8,14 +8,13 @@ import io
 import re
 import struct
 
-import cv2
 import numpy as np
 from PIL.BmpImagePlugin import BmpImageFile
 from PIL.GifImagePlugin import GifImageFile
 from PIL.PpmImagePlugin import PpmImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
-from dht.data.formats.common import check_single, check_size, from_pil
+from dht.data.formats.common import check_single, check_size, from_opencv, from_pil
 
 NETPBM = re.compile(rb"\s*P[1-6f]\s")
 ZEROS = 32  # at the end of a WebP, from which they are suspect
@@ -49,12 +48,7 @@ def netpbm(data: bytes) -> np.ndarray:
         if len(data) < end:
             raise EOFError
         check_single(NETPBM.match(data, end))
-    if not is_deep:
-        return from_pil(image)
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    if pixels is None:
-        raise EOFError
-    return pixels[..., ::-1] if pixels.ndim == 3 else pixels
+    return from_opencv(data) if is_deep else from_pil(image)
 
 
 def webp(data: bytes) -> np.ndarray:

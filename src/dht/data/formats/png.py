@@ -9,7 +9,7 @@ import imagecodecs
 import numpy as np
 from PIL import Image
 
-from dht.data.formats.common import check_single, check_size, orientation_in, upright
+from dht.data.formats.common import check_single, check_size, from_opencv, orientation_in, upright
 
 MAGIC = b"\x89PNG\r\n\x1a\n"
 CRITICAL = (b"IHDR", b"PLTE", b"IDAT", b"IEND")
@@ -37,12 +37,20 @@ def decode(data: bytes) -> np.ndarray:
             metadata |= _text(kind, bytes(chunk[8:-4]))
     check_size(height, width)
     check_single(frames > 1)
-    if data[24:29] == PLAIN_GREY:  # Pillow is the faster on these, and libpng on the others
-        stream = b"".join(chunk[8:-4] for chunk in kept if chunk[4:8] == b"IDAT")
+    return upright(_pixels(kept, data[24:29], width, height), orientation_in(metadata))
+
+
+def _pixels(chunks: list[memoryview], kind: bytes, width: int, height: int) -> np.ndarray:
+    if kind == PLAIN_GREY:  # Pillow is the faster on these, and libpng on the others
+        stream = b"".join(chunk[8:-4] for chunk in chunks if chunk[4:8] == b"IDAT")
         pixels = np.asarray(Image.frombytes("L", (width, height), stream, "zip", "L"))
-    else:
-        pixels = imagecodecs.png_decode(b"".join(kept))
-    return upright(pixels, orientation_in(metadata))
+        size = height * (width + 1)  # it leaves the rows that a stream lacks black
+        if not pixels[-1].any() and len(imagecodecs.deflate_decode(stream, out=size)) < size:
+            raise EOFError
+        return pixels
+    if not kind[-1]:
+        return imagecodecs.png_decode(b"".join(chunks))
+    return from_opencv(b"".join(chunks))  # interlaced, on which imagecodecs logs a warning
 
 
 def _chunks(data: bytes) -> Iterator[tuple[bytes, memoryview]]:

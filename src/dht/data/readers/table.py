@@ -64,7 +64,7 @@ def may_list_images(path: Path) -> bool:
         return True
     data = read_bytes(path)
     text = data.replace(b"\0", b"").decode("latin-1")  # file suffixes are ASCII in any encoding
-    if "defect_score" in text.partition("\n")[0]:
+    if "decision,reason" in text.partition("\n")[0]:  # as `dht predict` writes it
         return False
     return bytes(4) in data or bool(sheets.IMAGE_NAME.search(text))
 

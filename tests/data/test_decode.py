@@ -224,11 +224,19 @@ def test_a_half_written_file_is_an_error_whatever_pillow_was_told(name, monkeypa
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
     whole = (COMPRESSED | UNCHECKED)[name]
     decode(whole)
-    for lost in range(48, len(whole) // 2, len(whole) // 40):
-        unfilled = [whole[:-lost] + bytes(lost)] if name in COMPRESSED else []
-        for source in (whole[:-lost], *unfilled):
+    for lost in range(48, len(whole) // 2, COLOUR[0].size if name in UNCHECKED else 37):
+        for source in (whole[:-lost], whole[:-lost] + bytes(lost)):
             with pytest.raises(ImageError, match="cut short or damaged"):
                 decode(source)
+
+
+@pytest.mark.parametrize("format", UNCHECKED)
+def test_black_backgrounds_and_bands_are_no_unfilled_file(format):
+    y, x = np.indices(GREY.shape)
+    areas = (y > 30, y < 9, x > 40, x + 2 * y > 90, x - 2 * y > 9, x >= 0)
+    crack = (abs(y + x / 100 - 20.3) < 5) * np.uint8(255)  # a mask, right across the part
+    for pixels in (*(np.where(area, 0, GREY) for area in areas), crack, crack[::-1]):
+        np.testing.assert_array_equal(decode(encoded(pixels, format))[..., 0], pixels)
 
 
 def test_an_opened_image_is_checked_as_its_file_is(monkeypatch):

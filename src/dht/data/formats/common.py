@@ -10,6 +10,7 @@ from PIL import Image
 from dht.core.errors import ImageError
 
 MAX_PIXELS = 170_000_000
+UNFILLED = 8  # black pixels at the end of a file, from which it is looked at
 ORIENTATION = 274  # the tag's number, in EXIF and in TIFF
 
 
@@ -21,6 +22,24 @@ def check_size(height: int, width: int) -> None:
 def check_single(has_more: object) -> None:
     if has_more:
         raise ImageError("holds several pages or frames. Save each as a file of its own.")
+
+
+def filled(pixels: np.ndarray) -> np.ndarray:
+    """For formats that store bare pixels, with the rows in the file's order.
+
+    A file that was made at its full length and not filled in turns pure black in the middle of a
+    row, and stays so. A black background also shows in the rows before, and a band fills its rows.
+    """
+    if pixels[-1, -UNFILLED:].any():
+        return pixels
+    rows = np.flatnonzero(pixels.reshape(len(pixels), -1).any(1))
+    if len(rows) > 1:
+        last = np.atleast_3d(pixels)[max(0, rows[-1] - 4) : rows[-1] + 1, :, :3].max(2)
+        lit = np.count_nonzero(last)
+        is_abrupt = lit < last.size and last.ravel()[:lit].all() and last[:-1].all()
+        if is_abrupt and np.ptp(last[:-1].astype(float)):  # or else it is a mask's even paint
+            raise EOFError
+    return pixels
 
 
 def orientation_in(metadata: Mapping[str, bytes | str]) -> object:

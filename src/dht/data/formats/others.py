@@ -14,7 +14,7 @@ from PIL.GifImagePlugin import GifImageFile
 from PIL.PpmImagePlugin import PpmImageFile
 from PIL.WebPImagePlugin import WebPImageFile
 
-from dht.data.formats.common import check_single, check_size, from_opencv, from_pil
+from dht.data.formats.common import check_single, check_size, filled, from_opencv, from_pil
 
 NETPBM = re.compile(rb"\s*P[1-6f]\s")
 ZEROS = 32  # at the end of a WebP, from which they are suspect
@@ -31,7 +31,9 @@ def bmp(data: bytes) -> np.ndarray:
         check_single(data.find(data[:6], end, end + 16) >= 0)
     elif not data.rstrip(b"\0").endswith(b"\0\1"):  # run lengths close with this code
         raise EOFError
-    return from_pil(image)
+    is_top_down = isinstance(arguments, tuple) and arguments[-1] == 1
+    order = slice(None, None, 1 if is_top_down else -1)
+    return filled(from_pil(image)[order])[order]
 
 
 def netpbm(data: bytes) -> np.ndarray:
@@ -48,7 +50,7 @@ def netpbm(data: bytes) -> np.ndarray:
         if len(data) < end:
             raise EOFError
         check_single(NETPBM.match(data, end))
-    return from_opencv(data) if is_deep else from_pil(image)
+    return filled(from_opencv(data) if is_deep else from_pil(image))
 
 
 def webp(data: bytes) -> np.ndarray:

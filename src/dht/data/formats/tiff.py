@@ -8,7 +8,7 @@ import numpy as np
 from tifffile import COMPRESSION, PHOTOMETRIC, TiffFile, TiffPage, TiffPages
 
 from dht.core.errors import ImageError
-from dht.data.formats.common import ORIENTATION, check_single, check_size, upright
+from dht.data.formats.common import ORIENTATION, check_single, check_size, filled, upright
 
 MAX_PAGES = 64  # that are looked at; a pyramid of previews has fewer
 
@@ -74,6 +74,8 @@ def _pixels(page: TiffPage) -> np.ndarray:
     pixels = page.asarray(maxworkers=1)
     if page.axes.startswith("S"):
         pixels = np.moveaxis(pixels, 0, -1)
+    if page.compression == COMPRESSION.NONE:
+        filled(pixels)
     if count in (2, 4):
         # 0 marks a channel of data, such as infrared. OpenCV does not mark its alpha at all.
         is_alpha = any(page.extrasamples) or (kind == "RGB" and not page.extrasamples)

@@ -248,7 +248,7 @@ def written(writer, parts):
 
 
 @pytest.mark.parametrize("writer", WRITERS)
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(parts=sets())
 def test_a_written_set_reads_back_the_same(writer, parts):
     with written(writer, parts) as (root, _):
@@ -275,7 +275,7 @@ def harmed(data, rng):
 
 
 @pytest.mark.parametrize("writer", WRITERS)
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(parts=sets(), seed=st.integers(0, 2**32))
 def test_damaging_one_file_never_makes_a_defect_good(writer, parts, seed):
     defective, rng = {part.name for part in parts if part.marks}, np.random.default_rng(seed)

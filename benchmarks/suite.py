@@ -10,7 +10,7 @@ SUITE = Path(os.environ.get("DHT_SUITE", Path(__file__).parents[2] / "shared" / 
 ROOTS = [SUITE.parent / "data", Path(os.environ.get("DHT_DATA", "."))]
 CASES = (
     *("neu", "neu-5shot-0", "neu-5shot-1", "neu-5shot-2", "xsdd"),
-    *("dagm1", "dagm8", "ksdd", "tile", "elpv"),
+    *("dagm1", "dagm8", "ksdd", "tile", "elpv", "bsdata", "wafer-5shot"),
 )
 
 
@@ -23,7 +23,7 @@ def find(name: str, roots: list[Path]) -> Path:
 
 def load(case: str) -> list[Sample]:
     """A case of the suite, or one of your own whose CSV lies in $DHT_DATA."""
-    with find(f"{case}.csv", [SUITE, *ROOTS]).open(newline="") as file:
+    with find(f"{case}.csv", [SUITE, *SUITE.glob("*/"), *ROOTS]).open(newline="") as file:
         return [
             Sample(find(row["image"], ROOTS), row["label"], row["split"], row["group"])
             for row in csv.DictReader(file)

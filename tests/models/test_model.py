@@ -42,7 +42,7 @@ def test_paper_is_table_1():
     model = dht.create_model("paper")
     stages = [(len(stage), stage[-1].fc2.out_features, stage[-1].heads) for stage in model.stages]
     assert stages == [(4, 96, 3), (4, 192, 6), (12, 384, 12), (4, 768, 24)]
-    assert round(cost(model, 224, 224)[0] / 1e6, 1) == 52.4
+    assert round(cost(model)[0] / 1e6, 1) == 52.4
 
 
 def noise(shape):
@@ -66,14 +66,17 @@ def test_agrees_with_the_reference(nano, shape):
 
 
 def test_cost_is_linear_in_area_from_448_up(nano):
-    macs = [cost(nano, *shape)[1] for shape in ((448, 448), (448, 1792), (896, 896), (1344, 1344))]
+    macs = [
+        cost(nano, (1, 3, *shape))[1]
+        for shape in ((448, 448), (448, 1792), (896, 896), (1344, 1344))
+    ]
     assert [each / macs[0] for each in macs] == pytest.approx([1, 4, 4, 9], rel=0.05)
 
 
 def test_counts_as_torch_does(nano):
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         nano(torch.zeros(1, 3, 224, 352))
-    assert cost(nano, 224, 352)[1] == counter.get_total_flops() // 2
+    assert cost(nano, (1, 3, 224, 352))[1] == counter.get_total_flops() // 2
 
 
 @settings(max_examples=15)

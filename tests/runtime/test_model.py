@@ -5,6 +5,7 @@ import cv2
 import numpy as np
 import pytest
 import torch
+from dht.models.heads.memory import Memory
 from dht.runtime.decisions import judge
 from helpers import SHAPE, encoded, picture, save, stranger
 from hypothesis import given, settings
@@ -16,7 +17,6 @@ import dht
 from dht.core import storage
 from dht.models.extractor import FeatureExtractor
 from dht.models.heads.head import Head, Scorer
-from dht.models.heads.memory import Memory
 from dht.runtime import engines
 
 IMAGES = [picture(kind, 700 + seed) for kind in ("good", "pit", "scratch") for seed in range(3)]

@@ -1,9 +1,9 @@
 import numpy as np
 import torch
+from dht.models.heads.memory import Memory
 from helpers import picture, write_set
 
 import dht
-from dht.models.heads.memory import Memory
 from dht.training.estimators import memory
 
 

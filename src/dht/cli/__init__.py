@@ -21,7 +21,14 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    *(training.demo, training.train, judging.evaluate, inspecting.predict, inspecting.explain),
+    *(
+        training.demo,
+        training.train,
+        judging.evaluate,
+        judging.compare,
+        inspecting.predict,
+        inspecting.explain,
+    ),
     *(audit.audit, judging.thresholds, judging.info),
     *(export.export, line.serve, line.watch, pretrain.pretrain),
 ):

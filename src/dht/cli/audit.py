@@ -8,7 +8,6 @@ from typing import Annotated
 from typer import Option
 
 from dht.cli import options, output
-from dht.cli.judging import GoodOnly
 from dht.core import progress
 
 SETS = 20  # of one finding, in the terminal
@@ -20,7 +19,7 @@ def audit(
     as_json: options.AsJson = False,
     quick: Annotated[bool, Option("--quick", help="Skip the search for wrong labels.")] = False,
     good: options.Good = None,
-    good_only: GoodOnly = False,
+    good_only: options.GoodOnly = False,
     task: options.Task = "defect",
 ) -> None:
     """Find broken files, copies, leaks, shortcuts and likely wrong labels."""
@@ -32,7 +31,7 @@ def audit(
 
     report = report or Path("audit.report.html")
     options.check_output(report, data)
-    result = run(data, Options.of(good=good, task=task), quick=quick, good_only=good_only)
+    result = run(data, Options.of(good=good, good_only=good_only, task=task), quick=quick)
     suspects = result.validation.suspects() if result.validation else []
     measured = result.validation.model.manifest.checks if result.validation else Checks()
     if as_json:

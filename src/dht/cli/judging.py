@@ -14,7 +14,6 @@ from dht.core.errors import DHTError
 from dht.core.presets import HEAD_DIM, PRESETS
 
 WORSE = 3  # the exit status of `compare`
-GoodOnly = Annotated[bool, Option("--good-only", help="DATA is a plain folder of good parts.")]
 
 
 def evaluate(
@@ -22,7 +21,7 @@ def evaluate(
     data: options.Data,
     as_json: options.AsJson = False,
     report: options.Report = None,
-    good_only: GoodOnly = False,
+    good_only: options.GoodOnly = False,
     engine: options.Engine = "auto",
     device: options.Device = "auto",
 ) -> None:
@@ -51,7 +50,7 @@ def compare(
     data: options.Data,
     as_json: options.AsJson = False,
     report: options.Report = None,
-    good_only: GoodOnly = False,
+    good_only: options.GoodOnly = False,
     engine: options.Engine = "auto",
     device: options.Device = "auto",
 ) -> None:
@@ -118,7 +117,7 @@ def info(
     if name in PRESETS and not Path(name).is_file():
         from dht.models.cost import cost
 
-        parameters, macs = cost(dht.create_model(name, pretrained=False), 224, 224)
+        parameters, macs = cost(dht.create_model(name, pretrained=False))
         facts = {"preset": name, "input": "224x224x3"} | tables.cost_in_words(parameters, macs)
         details, paragraphs = {"parameters": parameters, "macs": macs}, []
     elif not Path(name).exists():

@@ -25,6 +25,7 @@ Task = Annotated[
 Good = Annotated[
     str | None, Option(help="The class that may pass, if its name is unusual; or none.")
 ]
+GoodOnly = Annotated[bool, Option("--good-only", help="DATA is a plain folder of good parts.")]
 Seed = Annotated[int, Option(help="The same seed gives the same result.")]
 TimeLimit = Annotated[
     str | None, Option(help="Aim to finish within this time: 90 (seconds), 10m, 2h.")

@@ -20,6 +20,7 @@ def train(
     data: options.Data,
     out: Annotated[Path, Option(help="The model file to write.")] = Path("model.dht"),
     good: options.Good = None,
+    good_only: options.GoodOnly = False,
     max_escape: options.MaxEscape = None,
     max_overkill: options.MaxOverkill = None,
     effort: Annotated[
@@ -39,6 +40,9 @@ def train(
     ] = None,
     no_report: Annotated[bool, Option("--no-report", help="Write no report.")] = False,
     task: options.Task = "defect",
+    backbone: Annotated[
+        str, Option(help="dht; or dinov2, or a timm name, which are downloaded.")
+    ] = "dht",
     weights: Annotated[Path | None, Option(help="Start from what `dht pretrain` wrote.")] = None,
     from_scratch: Annotated[
         bool, Option("--from-scratch", help="Start from random weights.")
@@ -50,7 +54,7 @@ def train(
     seed: options.Seed = 0,
     device: options.Device = "auto",
 ) -> None:
-    """Train a classifier on labelled images."""
+    """Train on good parts, and on any labelled defects."""
     if corrections and not compare:
         from dht.store.corrections import model_in_service
 
@@ -58,7 +62,8 @@ def train(
     train_and_report(
         *(data, out, None if no_report else report or out.with_suffix(".report.html"), compare),
         **options.limits(max_escape, max_overkill),
-        good=good, effort=effort, time_limit=options.seconds(time_limit),
+        good=good, good_only=good_only, backbone=backbone,
+        effort=effort, time_limit=options.seconds(time_limit),
         test_fraction=test_fraction,
         min_defect_px=min_defect_px, roi=roi, size=size, corrections=corrections, task=task,
         weights=weights, from_scratch=from_scratch, preset=preset, attention=attention, norm=norm,

@@ -15,6 +15,7 @@ class Options(Frozen):
     # Data
     task: Literal["defect", "texture"] = "defect"
     good: str | None = None
+    good_only: bool = False
     test_fraction: float | None = Field(None, gt=0, lt=1)
     corrections: Path | None = None  # an inspection log
     roi: Roi | None = None
@@ -29,6 +30,7 @@ class Options(Frozen):
     # Network and fit
     effort: Literal["fast", "balanced", "best"] = "fast"
     time_limit: float | None = Field(None, gt=0)  # seconds
+    backbone: str = "dht"  # or dinov2, or a timm name
     preset: str = "nano"
     weights: Path | None = None
     from_scratch: bool = False
@@ -48,9 +50,9 @@ class Options(Frozen):
         return value
 
     @classmethod
-    def of(cls, **given: Any) -> "Options":
+    def of(cls, **given: object) -> "Options":
         try:
-            return cls(**given)
+            return cls.model_validate(given)
         except ValidationError as error:
             first = error.errors()[0]
             raise DHTError(

@@ -10,6 +10,7 @@ Norm = Literal["dtn", "layer", "batch", "instance"]
 
 HEAD_DIM = 32  # channels per attention head, at every size
 WINDOW = 7  # tokens
+PATCH = 16  # pixels: the grid of the model of good parts
 CELL = 32  # pixels: the last stage's stride
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -26,7 +27,8 @@ def blurred(pixels: np.ndarray, sigma: float) -> np.ndarray:
 
 def noisy(pixels: np.ndarray, sigma: float, rng: np.random.Generator) -> np.ndarray:
     height, width, channels = pixels.shape
-    grain = sigma * rng.standard_normal((min(height, 509), min(width, 521), channels), np.float32)
+    tile = min(height, 509), min(width, 521), channels  # repeated, since drawing it is slow
+    grain: np.ndarray = sigma * rng.standard_normal(tile, np.float32)
     grain = cv2.copyMakeBorder(
         grain, 0, height - grain.shape[0], 0, width - grain.shape[1], cv2.BORDER_WRAP
     )
@@ -39,9 +41,8 @@ def compressed(pixels: np.ndarray, quality: int) -> np.ndarray:
     if pixels.dtype != np.uint8:
         return pixels
     saved = cv2.imencode(".jpg", pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
-    return np.ascontiguousarray(
-        np.reshape(cv2.imdecode(saved, cv2.IMREAD_UNCHANGED), pixels.shape)[..., ::-1]
-    )
+    read = np.asarray(cv2.imdecode(saved, cv2.IMREAD_UNCHANGED))
+    return np.ascontiguousarray(read.reshape(pixels.shape)[..., ::-1])
 
 
 def moved(
@@ -60,8 +61,8 @@ class Change:
     """`apply` takes pixels, the width of their intensity range, and a random generator."""
 
     name: str
+    kind: Literal["light", "optics", "compression", "position"]
     apply: Callable[[np.ndarray, float, np.random.Generator], np.ndarray]
-    keeps_places: bool = True  # nothing leaves the frame
 
 
 def _sign(rng: np.random.Generator) -> int:
@@ -69,19 +70,25 @@ def _sign(rng: np.random.Generator) -> int:
 
 
 CHANGES = (
-    Change(f"{LIGHT:.0%} darker", lambda x, span, rng: lit(x, 1 - LIGHT)),
-    Change(f"{LIGHT:.0%} brighter", lambda x, span, rng: lit(x, 1 + LIGHT)),
-    Change(f"blur of sigma {BLUR}", lambda x, span, rng: blurred(x, BLUR)),
-    Change(f"noise of sigma {255 * NOISE:g}", lambda x, span, rng: noisy(x, NOISE * span, rng)),
-    Change(f"JPEG at quality {QUALITY}", lambda x, span, rng: compressed(x, QUALITY)),
+    Change(f"{LIGHT:.0%} darker", "light", lambda x, span, rng: lit(x, 1 - LIGHT)),
+    Change(f"{LIGHT:.0%} brighter", "light", lambda x, span, rng: lit(x, 1 + LIGHT)),
+    Change(f"blur of sigma {BLUR}", "optics", lambda x, span, rng: blurred(x, BLUR)),
+    Change(
+        f"noise of sigma {255 * NOISE:g}",
+        "optics",
+        lambda x, span, rng: noisy(x, NOISE * span, rng),
+    ),
+    Change(
+        f"JPEG at quality {QUALITY}", "compression", lambda x, span, rng: compressed(x, QUALITY)
+    ),
     Change(
         f"a shift of {SHIFT:.0%}",
+        "position",
         lambda x, span, rng: moved(x, SHIFT * _sign(rng), SHIFT * _sign(rng), 0, _sign(rng) > 0),
-        keeps_places=False,
     ),
     Change(
         f"a turn of {TURN:g} degrees",
+        "position",
         lambda x, span, rng: moved(x, 0, 0, TURN * _sign(rng), _sign(rng) > 0),
-        keeps_places=False,
     ),
 )

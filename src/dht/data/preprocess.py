@@ -12,7 +12,7 @@ from dht.core.errors import ImageError
 from dht.core.frozen import Frozen
 from dht.core.geometry import Roi
 from dht.core.presets import CELL
-from dht.data.decode import MAX_PIXELS
+from dht.data.decode import MAX_PIXELS, within_memory
 
 Depth = Literal["uint8", "uint16", "float32"]
 Side = Annotated[int, Field(gt=0, multiple_of=CELL)]
@@ -76,6 +76,10 @@ class Preprocessing(Frozen):
             if not region.fits(*pixels.shape[:2]):
                 raise ImageError(f"{name} is too small to hold the model's region of interest.")
             pixels = pixels[region.y :, region.x :][: region.height, : region.width]
+        with within_memory(name):
+            return self._resized(pixels)
+
+    def _resized(self, pixels: np.ndarray) -> np.ndarray:
         x: np.ndarray = pixels.astype(np.float32)
         if x.shape[2] > self.channels:
             x = cv2.transform(x, np.array([LUMA], np.float32))
@@ -102,6 +106,11 @@ class Preprocessing(Frozen):
         red, green, blue = cv2.split(pixels)
         apart = max(cv2.norm(green, other, cv2.NORM_INF) for other in (red, blue))
         return apart / (self.high - self.low)
+
+    @property
+    def black(self) -> float:
+        """Where no light at all lies on a canvas."""
+        return -self.low / (self.high - self.low)
 
     @property
     def grid(self) -> tuple[int, int]:

@@ -18,7 +18,7 @@ from dht.core.result import ANOMALY, DECISIONS
 from dht.data.preprocess import CLIP, Preprocessing
 from dht.runtime import tiling
 from dht.runtime.manifest import Manifest
-from dht.runtime.rule import Rule
+from dht.runtime.rule import CAMERA, Rule
 
 
 class Nodes:
@@ -100,6 +100,8 @@ def _signals(n: Nodes, manifest: Manifest) -> dict[str, str]:
         return n.op("Gather", [float(each == name) for each in manifest.labels], label)
 
     signals = {name: name for name in ("defect_score", "novelty", "anomaly_score")}
+    if manifest.camera:
+        signals |= {name: n.op("Gather", "camera", at, axis=1) for at, name in enumerate(CAMERA)}
     if manifest.preprocessing.channels == 3:
         pixels = n.op("Cast", "image", to=TensorProto.FLOAT)
         apart = n.op("Sub", pixels, n.op("Slice", pixels, [1], [2], [3]))
@@ -148,8 +150,10 @@ def standalone(
         "probabilities": [len(manifest.labels)],
         "defect_score": [],
         "novelty": [],
-        "heatmap": p.grid,
+        "heatmap": [side * (2 if manifest.has_anomaly_model else 1) for side in p.grid],
     }
+    if manifest.has_anomaly_model:
+        outputs |= {"anomaly_score": [], "camera": [len(CAMERA)]}
     scored = n.include(head, "head/", _cells(n, p, _canvas(n, p), backbone, dim))
     for name, value in zip(outputs, scored, strict=True):
         n.op("Identity", value, out=name)

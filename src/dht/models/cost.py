@@ -26,8 +26,8 @@ class _Macs(TorchFunctionMode):
         return out
 
 
-def cost(model: torch.nn.Module, height: int, width: int, channels: int = 3) -> tuple[int, int]:
+def cost(model: torch.nn.Module, shape: tuple[int, ...] = (1, 3, 224, 224)) -> tuple[int, int]:
     """Parameters, and the multiply-accumulates of one image's convolutions and matrix products."""
     with torch.no_grad(), _Macs() as macs:
-        model.eval()(torch.zeros(1, channels, height, width))
+        model.eval()(torch.zeros(shape))
     return sum(parameter.numel() for parameter in model.parameters()), macs.total

@@ -1,49 +1,78 @@
-"""The backbone as the head uses it: one vector for each cell of 32 x 32 pixels."""
+"""The backbone as the heads use it: one vector for each cell of 32 x 32 pixels.
+
+The vector begins with what the classifier reads. Where there is a model of good parts, the cell's
+four patches of 16 x 16 pixels follow, so that tiles, the cache and the export handle one tensor.
+"""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dht.core.presets import CELL
-from dht.models.backbones.dht import DHT, PIXEL_MEAN, PIXEL_STD
+from dht.core.presets import CELL, PATCH
+from dht.models.backbones.dht import PIXEL_MEAN, PIXEL_STD
 from dht.models.backbones.grid import flat, pool, sides
+from dht.models.backbones.protocol import Backbone
+
+SHADES = 3  # a patch's last features: its brightness, and its coarse and fine contrast
 
 
-def summarize(x: Tensor, stride: int) -> list[Tensor]:
-    """Each cell's average and maximum. The maximum keeps a flaw that fills one token."""
+def _largest(x: Tensor, group: int) -> Tensor:
     _, width, dim = sides(x)
-    x = F.layer_norm(flat(x), (dim,)).reshape(-1, stride, width * dim)
-    return [
-        x.mean(1).reshape(-1, stride, dim).mean(1),
-        x.amax(1).reshape(-1, stride, dim).amax(1),
-    ]
+    return x.reshape(-1, group, width * dim).amax(1).reshape(-1, group, dim).amax(1)
 
 
-class Normalize(nn.Module):
-    """Canvases, in 0..1 and channels last, to the network's input."""
+def _shades(canvas: Tensor) -> Tensor:
+    """From differences and not from moments, which cancel in 16 bits."""
+    height, width, channels = sides(canvas)
+    grey = canvas.reshape(-1, channels).mean(1) if channels > 1 else canvas
+    grey = grey.reshape(-1, 1, height, width)
+    quarter = nn.functional.avg_pool2d(grey, 4)
 
-    def forward(self, canvas: Tensor) -> Tensor:
-        return ((canvas - PIXEL_MEAN) / PIXEL_STD).permute(0, 3, 1, 2)
+    def contrast(x: Tensor, patch: int) -> Tensor:
+        """The mean step between the diagonal neighbours in each group of 2 x 2."""
+        steps = torch.tensor([[[[1.0, 0], [0, -1]]], [[[0, 1], [-1, 0]]]]).to(x)
+        apart = nn.functional.conv2d(x, steps, stride=2).abs()
+        return nn.functional.avg_pool2d(apart, patch // 2).mean(1, keepdim=True)
+
+    level = nn.functional.avg_pool2d(quarter, PATCH // 4)
+    layers = level, contrast(quarter, PATCH // 4), contrast(grey, PATCH)
+    return torch.cat([layer.reshape(-1, 1) for layer in layers], 1)
+
+
+def unpack(features: Tensor, cell_dim: int) -> tuple[Tensor, Tensor]:
+    """Cells, and patches on a grid twice as fine. Both are (batch, rows, columns, features)."""
+    rows, cols, dim = sides(features)
+    each = (dim - cell_dim) // 4
+    cells, packed = flat(features).split([cell_dim, dim - cell_dim], 1)
+    patches = packed.reshape(-1, cols, 2, 2 * each).transpose(1, 2) if each else packed
+    shape = (-1, 2 * rows, 2 * cols, each) if each else (0, 0, 0, 0)
+    return cells.reshape(-1, rows, cols, cell_dim), patches.reshape(shape)
 
 
 class FeatureExtractor(nn.Module):
-    """Canvases (batch, height, width, channels) to (batch, rows, columns, features)."""
+    """Canvases (batch, height, width, channels) to (batch, rows, columns, `dim`)."""
 
-    def __init__(self, backbone: DHT) -> None:
+    def __init__(self, backbone: Backbone, channels: int, with_patches: bool) -> None:
         super().__init__()
-        self.normalize, self.backbone = Normalize(), backbone
-
-    def dim(self, channels: int) -> int:
-        _, second, third, fourth = self.backbone.arch.channels
-        return 2 * second + 2 * third + fourth + channels
-
-    def maps(self, canvas: Tensor) -> list[Tensor]:
-        return self.backbone.forward_stages(self.normalize(canvas))
+        self.backbone, self.with_patches = backbone, with_patches
+        fine = sum(d for d, s in zip(backbone.dims, backbone.strides, strict=True) if s < CELL)
+        self.cell_dim = sum(backbone.dims) + fine + channels
+        self.dim = self.cell_dim + 4 * (fine + SHADES) * with_patches
 
     def forward(self, canvas: Tensor) -> Tensor:
-        _, second, third, fourth = self.maps(canvas)
-        rows, cols, _ = sides(fourth)
-        # Last comes each channel's own level: the norms all but hide a faint change of shade.
-        levels = flat(pool(canvas, CELL, CELL) - PIXEL_MEAN) / PIXEL_STD
-        cells = torch.cat([*summarize(second, 4), *summarize(third, 2), flat(fourth), levels], 1)
-        return cells.reshape(-1, rows, cols, int(cells.shape[1]))
+        height, width, _ = sides(canvas)
+        cells, patches = [], []
+        for x, stride in zip(self.backbone.maps(canvas), self.backbone.strides, strict=True):
+            if stride == CELL:
+                cells.append(flat(x))
+                continue
+            patch = pool(x, PATCH // stride, PATCH // stride)
+            patches.append(flat(patch))
+            # The maximum keeps a flaw that fills one token.
+            cells += [flat(pool(patch, 2, 2)), _largest(x, CELL // stride)]
+        # Each channel's own level: the norms all but hide a faint change of shade.
+        cells.append(flat(pool(canvas, CELL, CELL) - PIXEL_MEAN) / PIXEL_STD)
+        if self.with_patches:
+            packed = torch.cat([*patches, _shades(canvas)], 1)
+            packed = packed.reshape(-1, 2, width // CELL, (self.dim - self.cell_dim) // 2)
+            cells.append(packed.transpose(1, 2).reshape(-1, self.dim - self.cell_dim))
+        return torch.cat(cells, 1).reshape(-1, height // CELL, width // CELL, self.dim)

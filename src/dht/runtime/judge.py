@@ -6,7 +6,10 @@ import numpy as np
 
 from dht.core.result import Peak, Prediction
 from dht.runtime.manifest import Manifest, Scores
-from dht.runtime.rule import Rule
+from dht.runtime.rule import CAMERA, Rule
+
+# The head's, in order. One without a model of good parts has the first four.
+OUTPUTS = ("probabilities", "defect_score", "novelty", "heatmap", "anomaly_score", "camera")
 
 
 def scores_of(
@@ -14,6 +17,8 @@ def scores_of(
 ) -> Scores:
     """`outputs` are the head's, by name, for one image. They may not be numbers."""
     best = int(outputs["probabilities"].argmax())
+    if "camera" in outputs:
+        image = image | dict(zip(CAMERA, outputs["camera"].tolist(), strict=True))
     return Scores.model_construct(
         label=labels[best],
         confidence=float(outputs["probabilities"][best]),

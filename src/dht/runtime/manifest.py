@@ -83,6 +83,7 @@ class Manifest(Frozen):
     camera: dict[str, tuple[float, float]] = Field(default_factory=dict)  # each measure's range
     thresholds: list[Thresholds] = Field(min_length=1)  # oldest first; the last is in force
     held_out: list[HeldOut]
+    least_lone_defect: float | None = None  # the lowest score of a defect that no fold could hold
     settings: Settings
     checks: Checks = Checks()
     metrics: dict[Literal["validation", "test"], Metrics]

@@ -4,7 +4,6 @@ import hashlib
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -21,15 +20,14 @@ from dht.data.files import find_images
 from dht.data.preprocess import measures
 from dht.runtime import engines, tiling
 from dht.runtime.heatmaps import peak_of
-from dht.runtime.judge import result_of, scores_of
+from dht.runtime.judge import OUTPUTS, result_of, scores_of
 from dht.runtime.manifest import Scores
 from dht.runtime.model_file import BACKBONE, HEAD, ModelFile
 from dht.runtime.precision import is_settled
 from dht.runtime.rule import Rule
 from dht.runtime.thresholds import fit_thresholds, revised
 
-OUTPUTS = ("probabilities", "defect_score", "novelty", "heatmap", "anomaly_score", "camera")
-Outputs = dict[str, np.ndarray]  # of the head, for one image; format 1 has the first four
+Outputs = dict[str, np.ndarray]  # of the head, for one image
 
 
 class Model:
@@ -59,7 +57,7 @@ class Model:
         """The same network under new thresholds. The keywords are the fields of `Limits`."""
         history = self.manifest.thresholds
         asked = revised(history[-1].limits, self.classes, self.good, **limits)
-        fitted = fit_thresholds(self.manifest.held_out, self.classes, self.good, asked)
+        fitted = fit_thresholds(self.manifest, asked)
         return self.with_manifest(thresholds=[*history, fitted])
 
     def predict(self, images: Iterable[Source] | Source) -> list[Prediction]:
@@ -72,15 +70,16 @@ class Model:
             isinstance(images, np.ndarray) and images.ndim < 4
         ):
             images = [images]
-        sources = chain.from_iterable(
-            find_images([path]) if (path := name_of(image)) is not None else [_own_copy(image)]
-            for image in images
-        )
+
+        def one(source: Source | Prediction, mode: engines.Mode) -> Prediction:
+            return source if isinstance(source, Prediction) else self.predict_one(source, mode=mode)
+
+        sources = chain.from_iterable(map(_sources_in, images))
         first = list(islice(sources, 2))
         if len(first) < 2:
-            return (self.predict_one(source) for source in first)
+            return (one(source, "latency") for source in first)
         return ordered_map(
-            lambda source: self.predict_one(source, mode="throughput"),
+            lambda source: one(source, "throughput"),
             chain(first, sources),
             2 * cores(),  # so that decoding fills the gaps in inference
         )
@@ -170,17 +169,18 @@ class Model:
             return self._engines[key]
 
 
-def _own_copy(image: Source) -> Source:
-    """A stream reads ahead, and a camera may fill the same buffer with its next frame."""
+def _sources_in(image: Source) -> Iterable[Source | Prediction]:
+    """A stream reads ahead, and a camera may fill the same buffer again: so pixels are copied."""
+    if (path := name_of(image)) is not None:
+        return find_images([path])
     if isinstance(image, bytearray | memoryview):
-        return bytes(image)
-    if isinstance(image, np.ndarray):
-        return image.copy()
+        return [bytes(image)]
     if isinstance(image, Image.Image):
-        with suppress(ImageError):  # it is named when it is scored
-            return decode(image)
-        return b"damaged"
-    return image
+        try:
+            image = decode(image)
+        except ImageError as error:
+            return [Prediction.failed(None, str(error))]
+    return [image.copy() if isinstance(image, np.ndarray) else image]
 
 
 def load(

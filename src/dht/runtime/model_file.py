@@ -1,4 +1,4 @@
-"""The .dht file: a zip archive of a manifest, two graphs, the weights and their checksums."""
+"""The .dht file: a zip archive of a manifest, two graphs and their checksums."""
 
 import hashlib
 import json
@@ -13,7 +13,7 @@ from dht.runtime.manifest import FORMAT, Manifest
 from dht.runtime.migrations import read_manifest
 
 MANIFEST, CHECKSUMS = "manifest.json", "SHA256SUMS"
-BACKBONE, HEAD, WEIGHTS = "backbone.onnx", "head.onnx", "weights.safetensors"
+BACKBONE, HEAD, WEIGHTS = "backbone.onnx", "head.onnx", "weights.safetensors"  # in format 1 only
 MAX_BYTES = {MANIFEST: 10**8, BACKBONE: 10**9, HEAD: 10**8, WEIGHTS: 10**9, CHECKSUMS: 1000}
 
 
@@ -55,7 +55,8 @@ class ModelFile:
                             f"{path} has format {stated}, and this release reads up to {FORMAT}. "
                             "Upgrade dht-vision."
                         )
-                    members = {name: _member(archive, name, path) for name in MAX_BYTES}
+                    names = [n for n in MAX_BYTES if n != WEIGHTS or n in archive.namelist()]
+                    members = {name: _member(archive, name, path) for name in names}
                 checksums, model = members.pop(CHECKSUMS), cls(members)
                 if model.checksums != checksums or not model.manifest:
                     raise ValueError("checksums differ")

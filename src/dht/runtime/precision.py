@@ -9,6 +9,7 @@ from dht.runtime.rule import CAMERA, Condition, Rule
 
 GUARD = 4  # times the largest drift that training saw
 SURE = 0.95  # the least confidence
+FAR = 2.0  # an anomaly score beyond which its drift decides nothing
 CAMERA_MARGIN = 0.03  # of a measure of the image, as a share of its limit
 
 
@@ -29,6 +30,8 @@ def drift_between(pairs: Iterable[tuple[Scores, Scores]]) -> Drift:
                 if name == "log_odds"
                 else getattr(plain, name) - getattr(quick, name)
             )
+            if name == "anomaly_score" and min(plain.anomaly_score, quick.anomaly_score) > FAR:
+                continue
             largest[name] = max(largest[name], abs(gap))
     return Drift(**largest)
 

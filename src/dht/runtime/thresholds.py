@@ -1,18 +1,20 @@
 """From held-out scores and the user's limits to thresholds."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
 from dht.core.errors import DHTError
-from dht.core.statistics import lower_limit, tail_length, upper_limit
+from dht.core.statistics import lower_limit, parts_to_resolve, tail_length, upper_limit
 from dht.data.names import require
-from dht.runtime.manifest import HeldOut, Limits, Thresholds, now
+from dht.runtime.manifest import Limits, Manifest, Scores, Thresholds, now
 
 LEAST_TAIL = 0.25  # in log odds: a few like scores are no proof of a short tail
 UNKNOWN_TAIL = 2.0
+CLEARLY = 0.2  # of the way from the lowest defect down to a typical good part
 SPARED = 0.005  # of good parts, which is what a margin may send to review
 
 
@@ -31,38 +33,66 @@ def revised(limits: Limits, classes: Sequence[str], good: str | None, **changes:
         raise DHTError(f"{first['loc'][0]} is {first['input']}: {first['msg']}.") from error
 
 
-def _worst_scores(
-    held_out: Sequence[HeldOut], classes: Sequence[str], good: str | None
-) -> dict[str, np.ndarray]:
-    """By class, each part's worst defect score: the lowest of a defect, the highest if good."""
-    found: dict[str, dict[int, list[float]]] = {name: {} for name in classes}
-    for each in held_out:
-        found[each.label].setdefault(each.part, []).append(each.scores.defect_score)
-    return {
-        name: np.array([max(each) if name == good else min(each) for each in parts.values()])
-        for name, parts in found.items()
-    }
+def _by_part(manifest: Manifest, label: str, score: Callable[[Scores], float]) -> np.ndarray:
+    """Each part's worst score: a good part's highest, and a defect's lowest."""
+    found: dict[int, list[float]] = {}
+    for each in manifest.held_out:
+        if each.label == label:
+            found.setdefault(each.part, []).append(score(each.scores))
+    worst = max if label == manifest.good else min
+    return np.array([worst(scores) for scores in found.values()])
 
 
-def fit_thresholds(
-    held_out: Sequence[HeldOut], classes: Sequence[str], good: str | None, limits: Limits
-) -> Thresholds:
-    """Passes and rejects as much as the limits allow. Only an image labelled good can pass."""
-    if good is None:
-        return Thresholds(time=now(), limits=limits, pass_below=None, reject_above=0.0)
-    defects = _worst_scores(held_out, classes, good)
-    goods, pooled = defects.pop(good), np.concatenate([[], *defects.values()])
-    pass_below, reject_above = None, 0.0
-    if len(pooled):
-        shared_tail = tail_length(pooled)[0] if len(pooled) > 4 else UNKNOWN_TAIL
-        pass_below = 0.0
-        for name, scores in defects.items():
+def _defect_score(scores: Scores) -> float:
+    return scores.defect_score
+
+
+def _pass_below(manifest: Manifest, good: str, limits: Limits) -> float | None:
+    """The escape limit decides wherever there are parts enough for it, or the user insists.
+
+    Until then the model of good parts stands guard, and a part must also score clearly below every
+    defect that is known.
+    """
+    goods = _by_part(manifest, good, _defect_score)
+    defects = {n: _by_part(manifest, n, _defect_score) for n in manifest.classes if n != good}
+    pooled = np.concatenate([[], *defects.values()])
+    is_strict = limits.strict or not manifest.has_anomaly_model or not len(goods)
+    if is_strict and not len(pooled):
+        return None
+    candidates, typical = [0.0], float(np.median(goods)) if len(goods) else -math.inf
+
+    def clearly_below(score: float) -> float:
+        return score - CLEARLY * min(max(score - typical, LEAST_TAIL), 2 * UNKNOWN_TAIL)
+
+    if manifest.least_lone_defect is not None:
+        candidates.append(clearly_below(manifest.least_lone_defect))
+    shared_tail = tail_length(pooled)[0] if len(pooled) > 4 else UNKNOWN_TAIL
+    for name, scores in defects.items():
+        rate = limits.escape_limit(name)
+        if is_strict or len(scores) >= parts_to_resolve(rate):
             tail = max(LEAST_TAIL, shared_tail if len(scores) <= 4 else 0)
-            rate = limits.escape_limit(name)
-            pass_below = min(pass_below, lower_limit(scores if len(scores) else pooled, rate, tail))
-    if len(goods):
-        reject_above = max(0.0, upper_limit(goods, limits.max_overkill, LEAST_TAIL))
-        if pass_below is not None:
-            # Where a gap lies between good parts and defects, half of it is a margin at no cost.
-            pass_below = min(pass_below, (pass_below + upper_limit(goods, SPARED, LEAST_TAIL)) / 2)
-    return Thresholds(time=now(), limits=limits, pass_below=pass_below, reject_above=reject_above)
+            candidates.append(lower_limit(scores if len(scores) else pooled, rate, tail))
+        elif len(scores):
+            candidates.append(clearly_below(scores.min()))
+    below = min(candidates)
+    if len(goods):  # where a gap is left above the good parts, half of it is a margin at no cost
+        below = min(below, (below + upper_limit(goods, SPARED, LEAST_TAIL)) / 2)
+    return below
+
+
+def _reject_above(manifest: Manifest, good: str, limits: Limits) -> float:
+    """Too few good parts cannot resolve the overkill limit. It then lies above them all."""
+    goods = _by_part(manifest, good, lambda s: 0 if s.label == good else s.defect_score)
+    rate = max(limits.max_overkill, 1.001 / (len(goods) + 1))
+    return max(0.0, upper_limit(goods, rate)) if len(goods) else 0.0
+
+
+def fit_thresholds(manifest: Manifest, limits: Limits) -> Thresholds:
+    """Passes and rejects as much as the limits allow, by the manifest's held-out scores."""
+    good = manifest.good
+    return Thresholds(
+        time=now(),
+        limits=limits,
+        pass_below=None if good is None else _pass_below(manifest, good, limits),
+        reject_above=0.0 if good is None else _reject_above(manifest, good, limits),
+    )

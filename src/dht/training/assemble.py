@@ -1,92 +1,140 @@
-"""Turns a fit into a model: calibration, novelty, thresholds and graphs."""
+"""Turns a fit into a model: the gate, calibration, thresholds and graphs."""
 
-from typing import Any
+from dataclasses import dataclass
 
+import numpy as np
 import torch
-from safetensors.torch import load, save
+from torch import Tensor
 
 from dht import __version__
-from dht.core.presets import PRESETS
 from dht.core.records import Settings
-from dht.core.result import Prediction
+from dht.core.result import ANOMALY, Prediction
+from dht.core.statistics import upper_limit
+from dht.data.names import match
 from dht.data.preprocess import measures
-from dht.models.backbones.dht import backbone_bytes
-from dht.models.cost import cost
-from dht.models.heads.head import Head
-from dht.runtime.judge import result_of, scores_of
-from dht.runtime.manifest import HeldOut, Limits, Manifest, Network, now
+from dht.models.heads.head import Evidence, Head
+from dht.runtime.judge import OUTPUTS, result_of, scores_of
+from dht.runtime.manifest import HeldOut, Limits, Manifest, Network, Scores, Thresholds, now
 from dht.runtime.model import Model
-from dht.runtime.model_file import BACKBONE, HEAD, WEIGHTS, ModelFile
+from dht.runtime.model_file import BACKBONE, HEAD, ModelFile
+from dht.runtime.rule import CAMERA
 from dht.runtime.thresholds import fit_thresholds
 from dht.training.estimators.calibration import Validation
-from dht.training.estimators.novelty import fit_novelty
 from dht.training.fit import Fit
 from dht.training.graphs import trace
+from dht.training.labelled import Labelled
+from dht.training.novelty import fit_gate
 from dht.training.sizes import sizes_of
 
-OUTPUTS = ("probabilities", "defect_score", "novelty", "heatmap")
+MISNAMED, SURELY_ANOMALOUS = 0.002, 2.5  # good images called anomalies; an anomaly score
+BEYOND_ORDINARY = 1.25  # times an ordinary change's effect, from which the camera is blamed
+CAMERA_SLACK = {"brightness": 1.03, "contrast": 2.0, "sharpness": 1.08}
+
+
+@dataclass(frozen=True)
+class Assembled:
+    model: Model
+    scores: list[Scores]  # of each image of the fit; for a validated one, as if it were new
+    predictions: list[Prediction]  # likewise
+
+
+def _head(fit: Fit, labels: list[str]) -> tuple[Head, Evidence, Tensor]:
+    """The head, and its evidence and camera measures for each image."""
+    labelled, classifier = fit.labelled, fit.classifier
+    gate, distance, likeness, camera = fit_gate(fit)
+    nothing, sharpen, above = torch.zeros_like(distance), torch.ones(len(labelled.classes)), 1.0
+    if classifier and labelled.can_validate:
+        sharpen = Validation(labelled).sharpen(classifier.logits[labelled.validated])
+    anomaly = fit.anomaly.anomalies.score if fit.anomaly else nothing
+    if classifier and fit.anomaly:  # what the classifier calls good is overruled only when sure
+        goods = anomaly[labelled.is_good & ~labelled.is_copy].numpy()
+        above = float(np.clip(upper_limit(goods, MISNAMED), 1, SURELY_ANOMALOUS))
+    head = Head(
+        fit.anomaly.models[-1] if fit.anomaly else None,
+        classifier.classifiers[-1] if classifier else None,
+        gate,
+        labelled.good_mask,
+        sharpen,
+        torch.tensor([float(name == match(ANOMALY, labels)) for name in labels]),
+        above,
+        fit.features.preprocessing.black,
+    )
+    logits, outlier = (
+        (classifier.logits, classifier.outlier) if classifier else (nothing[:, None], nothing)
+    )
+    return head, Evidence(logits, distance, outlier, anomaly, likeness), camera
+
+
+def _camera_ranges(labelled: Labelled, camera: np.ndarray) -> dict[str, tuple[float, float]]:
+    """What the training images span, widened by a little more than ordinary changes do."""
+    plain = camera[~labelled.is_copy]
+    spare = len(plain) // 200  # a blank frame or two must not open the range
+    lows, highs = np.sort(plain, 0)[[spare, -1 - spare]]
+    moved = camera[labelled.is_copy] - camera[labelled.original_rows()]
+    shares = np.r_[moved / (np.abs(camera[labelled.original_rows()]) + 1e-4), np.zeros((1, 3))]
+    downs, ups = np.quantile(shares, (0.02, 0.98), axis=0) * BEYOND_ORDINARY
+    ranges = {}
+    for name, low, high, down, up in zip(CAMERA, lows, highs, downs, ups, strict=True):
+        slack = CAMERA_SLACK[name] * (1 + 1 / len(plain))
+        low -= abs(low) * (1 - (1 + np.clip(down, -0.9, 0)) / slack)
+        high += abs(high) * ((1 + max(up, 0)) * slack - 1)
+        ranges[name] = (float(low) - 1e-4, float(high) + 1e-4)
+    return ranges
 
 
 @torch.no_grad()
-def assemble(fit: Fit, limits: Limits, settings: dict[str, Any]) -> tuple[Model, list[Prediction]]:
-    """The model, and the result that each validated image got from a fit that had not seen it."""
-    labelled, features, rows = fit.labelled, fit.features, fit.labelled.validated
-    preprocessing, arch = features.preprocessing, features.backbone.arch
-    known, edges, distance = fit_novelty(fit)
-    is_good = torch.tensor([float(name == labelled.good) for name in labelled.classes])
-    sharpen = Validation(labelled).sharpen(fit.logits) if len(rows) else torch.ones_like(is_good)
-    head = Head(fit.scorers[-1], is_good, sharpen, known, edges)
-    probabilities, scores, novelty = head.conclude(fit.logits, distance[rows], fit.oddest[rows])
-
-    held = labelled.take(rows)
-    columns = dict(zip(OUTPUTS, (probabilities, scores, novelty), strict=False))
-    held_out = [
-        HeldOut(
-            label=picture.sample.label,
-            part=int(held.parts[row]),
-            scores=scores_of(
-                labelled.classes,
-                {name: column[row].numpy() for name, column in columns.items()},
-                measures(picture.height, picture.width, float(picture.channels == 3)),
-            ),
+def assemble(fit: Fit, limits: Limits, network: Network, settings: Settings) -> Assembled:
+    labelled, features, given = fit.labelled, fit.features, fit.labelled.originals()
+    is_new_label = fit.anomaly is not None and match(ANOMALY, labelled.classes) is None
+    labels = labelled.classes + [ANOMALY] * is_new_label
+    head, evidence, camera = _head(fit, labels)
+    columns = dict(zip(OUTPUTS, head.conclude(evidence), strict=False))
+    if fit.anomaly:
+        columns |= {"anomaly_score": evidence.anomaly, "camera": camera}
+    arrays = {name: column.numpy() for name, column in columns.items()}
+    scores = [
+        scores_of(
+            labels,
+            {name: array[row] for name, array in arrays.items()},
+            measures(picture.height, picture.width, float(picture.channels == 3)),
         )
-        for row, picture in enumerate(held.pictures)
+        for row, picture in enumerate(labelled.pictures)
     ]
-    preset = next(n for n, a in PRESETS.items() if (a.width, a.depths) == (arch.width, arch.depths))
-    parameters, macs = cost(features.backbone, *preprocessing.tile_shape)
+    held_out = [
+        HeldOut(label=given.pictures[row].sample.label, part=given.parts[row], scores=scores[row])
+        for row in given.validated
+    ]
+    lone = [scores[row].defect_score for row in np.flatnonzero(~given.is_good & ~given.held.any(1))]
     manifest = Manifest(
         version=__version__,
         created=now(),
         classes=labelled.classes,
-        labels=labelled.classes,
+        labels=labels,
         good=labelled.good,
-        has_anomaly_model=False,
-        takes_grey=any(picture.channels == 1 for picture in labelled.pictures),
-        network=Network(preset=preset, attention=arch.attention, norm=arch.norm),
-        preprocessing=preprocessing,
-        sizes=sizes_of(labelled.pictures),
-        thresholds=[fit_thresholds(held_out, labelled.classes, labelled.good, limits)],
+        has_anomaly_model=fit.anomaly is not None,
+        network=network,
+        preprocessing=features.preprocessing,
+        sizes=sizes_of(given.pictures),
+        takes_grey=any(picture.channels == 1 for picture in given.pictures),
+        camera=_camera_ranges(labelled, camera.numpy()) if fit.anomaly else {},
+        thresholds=[Thresholds(time=now(), limits=limits, pass_below=None, reject_above=0)],
         held_out=held_out,
-        settings=Settings(
-            **settings,
-            head=fit.settings,
-            parameters=parameters,
-            macs=macs * len(list(preprocessing.tiles())),
-        ),
+        least_lone_defect=min(lone, default=None),
+        settings=settings,
         metrics={},
-        trained_on=sorted({picture.digest for picture in labelled.pictures}),
+        trained_on=sorted({picture.digest for picture in given.pictures}),
     )
-    tensors = {
-        f"backbone.{name}": value for name, value in load(backbone_bytes(features.backbone)).items()
-    }
-    tensors |= {f"head.{name}": value.contiguous() for name, value in head.state_dict().items()}
-    members = {
-        BACKBONE: features.graph,
-        HEAD: trace(head, (1, *preprocessing.grid, features.dim), "cells", OUTPUTS),
-        WEIGHTS: save(tensors),
-    }
+    manifest = manifest.model_copy(update={"thresholds": [fit_thresholds(manifest, limits)]})
+    shape, outputs = (
+        (1, *features.preprocessing.grid, features.dim),
+        OUTPUTS[: 6 if fit.anomaly else 4],
+    )
+    members = {BACKBONE: features.graph, HEAD: trace(head, shape, "cells", outputs)}
     model = Model(ModelFile.build(manifest, members))
-    return model, [
-        result_of(manifest, model.rule, str(picture.sample.path), each.scores, row.numpy())
-        for picture, each, row in zip(held.pictures, held_out, probabilities, strict=True)
+    predictions = [
+        result_of(manifest, model.rule, str(picture.sample.path), each, probabilities)
+        for picture, each, probabilities in zip(
+            labelled.pictures, scores, arrays["probabilities"], strict=True
+        )
     ]
+    return Assembled(model, scores, predictions)

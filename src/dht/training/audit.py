@@ -3,13 +3,11 @@
 import os
 from dataclasses import dataclass, replace
 
-from dht.core import progress
 from dht.core.errors import DHTError
 from dht.core.options import Options
 from dht.core.sample import Dataset
 from dht.data.audit import Finding, left_out, quick_checks
 from dht.data.copies import parts
-from dht.data.layouts import find_samples
 from dht.data.survey import Picture, survey
 from dht.evaluation.evaluation import Evaluation
 from dht.training import pipeline
@@ -23,13 +21,8 @@ class Audit:
     validation: Evaluation | None  # None where no model was fitted
 
 
-def audit(
-    data: str | os.PathLike[str], options: Options, *, quick: bool = False, good_only: bool = False
-) -> Audit:
-    dataset = find_samples(data, options.task, good_only, options.good)
-    progress.note(f"Found {len(dataset.samples):,} images in {dataset.layout}.")
-    for note in dataset.notes:
-        progress.note(note)
+def audit(data: str | os.PathLike[str], options: Options, *, quick: bool = False) -> Audit:
+    dataset = pipeline.read(data, options)
     pictures, findings = _checked(dataset, options)
     findings += left_out(dataset.unlabelled)
     if quick or any(finding.kind in ("refused", "depth") for finding in findings):

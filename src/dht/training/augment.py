@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from dht.training.features import canvas_of
-from dht.training.fit import Fit
+from dht.training.fit import Fit, Logits
 
 PROBED = 120  # images
 TOLERATED = 0.15  # of a class's images may turn wrong
@@ -64,7 +64,8 @@ def harmless_changes(fit: Fit) -> list[str]:
     """The changes under which the fitted head still knows each class in held-out images."""
     held = fit.labelled.take(fit.labelled.validated)
     held = held.take(held.at_most(PROBED))
-    scorers = [fit.scorers[fold] for fold in held.held.argmax(1)]
+    assert fit.classifier
+    heads = [Logits(fit, fold) for fold in held.unseen_by]
     generator = torch.Generator().manual_seed(0)
 
     def hits(change: Callable[[Tensor, Tensor], Tensor]) -> np.ndarray:
@@ -72,7 +73,7 @@ def harmless_changes(fit: Fit) -> list[str]:
             torch.from_numpy(canvas_of(p, fit.features.preprocessing))[None] for p in held.pictures
         )
         changed = (change(x, _amounts(x, generator).sign())[0].numpy() for x in canvases)
-        grids = zip(scorers, fit.features.describe(changed), strict=True)
+        grids = zip(heads, fit.features.describe(changed), strict=True)
         labels = [int(score(torch.from_numpy(grid)[None]).argmax()) for score, grid in grids]
         return np.bincount(held.labels, np.array(labels) == held.labels.numpy())
 

@@ -2,6 +2,7 @@
 bounded, a run that was killed resumes, and retraining pays only for new images."""
 
 import hashlib
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property
@@ -10,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import nn
+from safetensors.torch import save
+from torch import Tensor
 
 from dht import __version__
 from dht.core import progress, storage
@@ -19,53 +21,57 @@ from dht.core.parallel import cores, ordered_map
 from dht.data.decode import decode
 from dht.data.preprocess import Preprocessing
 from dht.data.survey import Picture, digest_of
-from dht.models.backbones.dht import DHT, backbone_bytes
-from dht.models.extractor import FeatureExtractor
+from dht.models.backbones.dht import DHT
+from dht.models.backbones.timm_models import TimmBackbone
+from dht.models.extractor import FeatureExtractor, unpack
 from dht.runtime import engines, tiling
 from dht.training.graphs import trace
+from dht.training.labelled import ChangedPicture
 
 GPU_BATCH_PIXELS = 64 * 224 * 224
-CHUNK_CELLS = 4096
+CHUNK_CELLS = 1024
 _graphs: dict[tuple[str, tuple[int, int, int]], bytes] = {}  # the last few traced
 
 
 def canvas_of(picture: Picture, preprocessing: Preprocessing) -> np.ndarray:
     path = picture.sample.path
-    if digest_of(pixels := decode(path)) != picture.digest:
+    expected = picture.original if isinstance(picture, ChangedPicture) else picture.digest
+    if digest_of(pixels := decode(path)) != expected:
         raise DHTError(f"{path} changed during training. Run again when it is complete.")
+    if isinstance(picture, ChangedPicture):
+        rng = np.random.default_rng(list(picture.digest.encode()))
+        span = 255 if preprocessing.depth == "uint8" else preprocessing.high - preprocessing.low
+        pixels = picture.change.apply(pixels, span, rng)
     return preprocessing.canvas(pixels, str(path))
 
 
 class Features:
-    """`extractor` takes tiles to cells of `dim` features, and `identity` names its weights."""
+    """One backbone's features at one input size."""
 
     def __init__(
         self,
-        extractor: nn.Module,
-        dim: int,
-        identity: str,
+        backbone: DHT | TimmBackbone,
         preprocessing: Preprocessing,
         device: torch.device,
+        *,
+        with_patches: bool,
     ) -> None:
-        self.extractor, self.dim, self.identity = extractor, dim, identity
-        self.preprocessing, self.device = preprocessing, device
+        if isinstance(backbone, TimmBackbone):
+            backbone = backbone.for_size(*preprocessing.tile_shape[:2])
+        self.backbone, self.preprocessing, self.device = backbone, preprocessing, device
+        self.extractor = FeatureExtractor(backbone, preprocessing.channels, with_patches)
+        self.dim, self.cell_dim = self.extractor.dim, self.extractor.cell_dim
         self.cells = preprocessing.grid[0] * preprocessing.grid[1]
-
-    @classmethod
-    def of(cls, backbone: DHT, preprocessing: Preprocessing, device: torch.device) -> "Features":
-        extractor = FeatureExtractor(backbone)
-        identity = hashlib.sha256(backbone_bytes(backbone) + repr(backbone.arch).encode())
-        dim = extractor.dim(preprocessing.channels)
-        return cls(extractor, dim, identity.hexdigest(), preprocessing, device)
-
-    @property
-    def backbone(self) -> DHT:
-        assert isinstance(self.extractor, FeatureExtractor)
-        return self.extractor.backbone
+        self._checked: set[str] = set()  # digests whose stored features are known to be whole
 
     @cached_property
     def graph(self) -> bytes:
-        key = self.identity, self.preprocessing.tile_shape
+        weights = save({k: v.contiguous() for k, v in self.backbone.state_dict().items()})
+        identity = hashlib.sha256(weights + repr(self.extractor).encode()).hexdigest()
+        key = (
+            f"{identity} {self.dim} {getattr(self.backbone, 'arch', '')}",
+            self.preprocessing.tile_shape,
+        )
         if key not in _graphs:
             for stale in list(_graphs)[:-5]:
                 del _graphs[stale]
@@ -125,19 +131,30 @@ class Features:
         described = progress.track(self.describe(canvases), len(missing), title)
         for picture, cells in zip(missing, described, strict=True):
             with storage.atomic(self.folder / picture.digest, durable=False) as file:
-                file.write(torch.from_numpy(cells).half().numpy().data)
+                stored = torch.from_numpy(cells).half().numpy().data
+                file.writelines((stored, zlib.crc32(stored).to_bytes(4)))
+            self._checked.add(picture.digest)
 
     def _is_stored(self, picture: Picture) -> bool:
+        """A power cut can leave a file of the right length and the wrong content."""
         path = self.folder / picture.digest
-        if whole := path.is_file() and path.stat().st_size == 2 * self.cells * self.dim:
-            path.touch()  # recently used, so the last to be trimmed
-        return whole
+        if picture.digest not in self._checked and path.is_file():
+            stored = memoryview(path.read_bytes())
+            if len(stored) > 4 and zlib.crc32(stored[:-4]).to_bytes(4) == stored[-4:]:
+                path.touch()  # recently used, so the last to be trimmed
+                self._checked.add(picture.digest)
+        return picture.digest in self._checked
 
-    def chunks(self, pictures: Sequence[Picture]) -> Iterator[tuple[slice, torch.Tensor]]:
-        """Rows of `pictures`, and their (images, cells, features), a few at a time."""
-        step = max(1, CHUNK_CELLS // self.cells)
-        for start in range(0, len(pictures), step):
-            some = pictures[start : start + step]
-            cells = np.stack([np.fromfile(self.folder / p.digest, np.float16) for p in some])
-            chunk = torch.from_numpy(cells).float().view(len(some), self.cells, self.dim)
-            yield slice(start, start + len(some)), chunk
+    def chunks(
+        self, pictures: Sequence[Picture], rows: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
+        """A few of `rows` at a time, with their grids of cells and of patches."""
+        step, values = max(1, CHUNK_CELLS // self.cells), self.cells * self.dim
+        for start in range(0, len(rows), step):
+            some = rows[start : start + step]
+            paths = (self.folder / pictures[row].digest for row in some)
+            stored = torch.from_numpy(np.stack([np.fromfile(p, np.float16, values) for p in paths]))
+            cells, patches = unpack(
+                stored.view(-1, *self.preprocessing.grid, self.dim), self.cell_dim
+            )
+            yield some, cells.float(), patches.float()

@@ -1,7 +1,8 @@
 """From a data set to the pictures that are trained on and those that are tested on."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from dht.core.options import Options
 from dht.core.sample import Dataset
 from dht.data import copies, splits
 from dht.data.audit import Finding, quick_checks
-from dht.data.names import good_class
+from dht.data.names import good_class, match
 from dht.data.survey import Picture, survey
 from dht.runtime.manifest import MAX_CLASSES
+from dht.store.corrections import corrections
 from dht.training.labelled import Labelled
 
 FOLDS = 5
@@ -31,26 +33,63 @@ def _labels(pictures: list[Picture]) -> np.ndarray:
     return np.array([picture.sample.label for picture in pictures])
 
 
+def _is_good(label: str, options: Options) -> bool:
+    return bool(match(options.good, [label]) if options.good else good_class([label]))
+
+
+def _spelling(label: str, classes: list[str], good: str | None) -> str:
+    """An operator's label as the data spells it. Any usual word for good is the good class."""
+    return match(label, classes) or (good if good and good_class([label]) else label)
+
+
+def _with_corrections(pictures: list[Picture], log: Path, good: str | None) -> list[Picture]:
+    """An answer given in review replaces the label of the same picture, or adds the picture."""
+    answered, broken = survey(corrections(log))
+    if broken:
+        raise DHTError(f"an image in {log} cannot be read: {broken[0]}")
+    classes = sorted({picture.sample.label for picture in pictures})
+    good = good_class(classes, good) if classes else None
+    latest = {picture.digest: picture for picture in answered}
+    known = {picture.digest for picture in pictures}
+    added = [picture for digest, picture in latest.items() if digest not in known]
+    relabelled, moved = [], 0
+    for picture in [*pictures, *added]:
+        if answer := latest.get(picture.digest):
+            classes.append(label := _spelling(answer.sample.label, classes, good))
+            moved += picture.digest in known and label != picture.sample.label
+            picture = replace(picture, sample=replace(picture.sample, label=label))
+        relabelled.append(picture)
+    progress.note(f"Answers given in review added {len(added):,} images, and relabelled {moved:,}.")
+    return relabelled
+
+
 def take_in(dataset: Dataset, options: Options) -> Intake:
     pictures, broken = survey(dataset.samples)
+    if options.corrections:
+        pictures = _with_corrections(pictures, options.corrections, options.good)
     pictures.sort(
         key=lambda p: (p.digest, p.sample.label)
     )  # so that names and order decide nothing
     train = [picture for picture in pictures if picture.sample.split != "test"]
     test = [picture for picture in pictures if picture.sample.split == "test"]
     split = "the data's own test split" if test else "no test split"
-    if test and len(set(_labels(train))) < 2 <= len(set(_labels(pictures))):
+    seen = sorted(set(_labels(train).tolist()))
+    # Good parts alone can be trained on. A test fraction asks for the test split's defects too.
+    is_enough = len(seen) == 1 and not options.test_fraction and _is_good(seen[0], options)
+    if test and not is_enough and len(seen) < 2 <= len(set(_labels(pictures))):
         progress.note("Only the test split has several classes, so it is trained on too.")
         train, test, split = pictures, [], "no test split: the data's own was needed for training"
     if test and options.test_fraction:
         raise DHTError("the data has a test split already. Leave out --test-fraction.")
 
     classes = sorted(set(_labels(train).tolist()))
-    if len(classes) < 2:
-        found = f"only '{classes[0]}' has" if classes else "none has"
-        cause = f" ({len(broken)} could not be read: {broken[0]})" if broken else ""
+    cause = f" ({len(broken)} could not be read: {broken[0]})" if broken else ""
+    if not classes:
+        raise DHTError(f"there is no image to train on{cause}.")
+    if len(classes) == 1 and not _is_good(classes[0], options):
         raise DHTError(
-            f"training needs two classes or more, and {found} images{cause}. Add another."
+            f"only '{classes[0]}' has images{cause}. If those parts are good, say so with "
+            "--good-only. If not, add good parts or another class."
         )
     if len(classes) > MAX_CLASSES:
         raise DHTError(
@@ -70,6 +109,8 @@ def take_in(dataset: Dataset, options: Options) -> Intake:
         )
     held = splits.folds(_labels(train), parts, FOLDS, options.seed)
     labelled = Labelled(train, classes, good, parts, held)
+    if len(classes) == 1 and len(set(parts.tolist())) < 2:
+        raise DHTError(f"one good part cannot show how good parts differ{cause}. Add more parts.")
     findings = quick_checks([*train, *test], parts, broken)
     measured = Counter(_labels(train)[labelled.validated].tolist())
     findings += [

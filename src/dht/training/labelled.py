@@ -1,5 +1,6 @@
 """The training images, with their classes, parts and validation folds."""
 
+import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,12 +8,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dht.data.camera import Change
 from dht.data.survey import Picture
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChangedPicture(Picture):
+    """A picture under a camera change. Its digest names both, and its other facts are unchanged."""
+
+    original: str  # a digest
+    change: Change
+
+    @classmethod
+    def of(cls, picture: Picture, change: Change) -> "ChangedPicture":
+        digest = f"{picture.digest}-{zlib.crc32(change.name.encode()):08x}"
+        return cls(**vars(replace(picture, digest=digest)), original=picture.digest, change=change)
+
+
+def evenly(rows: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` of `rows`, from end to end."""
+    return rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).round().astype(int)]
 
 
 @dataclass(frozen=True)
 class Labelled:
-    pictures: list[Picture]
+    pictures: list[Picture]  # any changed ones come last
     classes: list[str]
     good: str | None
     parts: np.ndarray
@@ -26,9 +46,32 @@ class Labelled:
         )
 
     @cached_property
+    def is_good(self) -> np.ndarray:
+        return np.array([picture.sample.label == self.good for picture in self.pictures], bool)
+
+    @cached_property
+    def is_copy(self) -> np.ndarray:
+        return np.array([isinstance(picture, ChangedPicture) for picture in self.pictures], bool)
+
+    @cached_property
+    def good_mask(self) -> Tensor:
+        """For each class, 1 or 0."""
+        return torch.tensor([float(name == self.good) for name in self.classes])
+
+    @cached_property
     def validated(self) -> np.ndarray:
         """The rows that some fold validates on."""
         return np.flatnonzero(self.held.any(1))
+
+    @cached_property
+    def can_validate(self) -> bool:
+        """Whether the held-out images can show how well classes are told apart."""
+        return len(self.labels[self.validated].unique()) > 1
+
+    @cached_property
+    def unseen_by(self) -> np.ndarray:
+        """Each picture's fold. One in no fold gets the number of the final fit, which is last."""
+        return np.c_[self.held, np.ones(len(self.held), bool)].argmax(1)
 
     @cached_property
     def parts_per_class(self) -> Tensor:
@@ -51,8 +94,17 @@ class Labelled:
         pictures = [self.pictures[row] for row in rows]
         return replace(self, pictures=pictures, parts=self.parts[rows], held=self.held[rows])
 
-    def first_fold(self) -> "Labelled":
-        return replace(self, held=self.held[:, :1])
+    def originals(self) -> "Labelled":
+        return self.take(np.flatnonzero(~self.is_copy))
+
+    def original_rows(self) -> np.ndarray:
+        """For each changed picture, the row of its original."""
+        row_of = {picture.digest: row for row, picture in enumerate(self.pictures)}
+        changed = (each for each in self.pictures if isinstance(each, ChangedPicture))
+        return np.array([row_of[picture.original] for picture in changed], int)
+
+    def only_fold(self, fold: int) -> "Labelled":
+        return replace(self, held=self.held[:, fold : fold + 1])
 
     def at_most(self, count: int) -> np.ndarray:
         """Rows of up to `count` pictures, thinning the largest classes first.

@@ -1,7 +1,6 @@
 """Measures how far bfloat16 moves a new model's scores, where it may be worth using."""
 
 import math
-from collections.abc import Sequence
 
 from dht.core import progress
 from dht.core.parallel import ordered_map
@@ -19,8 +18,9 @@ LEAST_SETTLED = 0.8  # below this share, computing the rest twice costs what the
 NO_DRIFT = Drift(log_odds=0, defect_score=0, novelty=0)
 
 
-def with_drift(model: Model, labelled: Labelled, held_out: Sequence[Scores]) -> Model:
+def with_drift(model: Model, labelled: Labelled) -> Model:
     """The model, with its drift recorded if most held-out results would stand under it."""
+    held_out = [each.scores for each in model.manifest.held_out]
 
     def is_worthwhile(drift: Drift) -> bool:
         settled = sum(is_settled(model.rule, scores, drift) for scores in held_out)

@@ -11,9 +11,10 @@ from dht.core import progress
 from dht.core.errors import DHTError
 from dht.core.geometry import Roi
 from dht.core.presets import CELL
+from dht.core.records import SizeTried
 from dht.data.preprocess import DEPTH_WORDS, Preprocessing, Sizes
 from dht.data.survey import Picture
-from dht.training.estimators.calibration import Validation
+from dht.training.estimators.anomaly import can_fit
 from dht.training.fit import Fit
 from dht.training.labelled import Labelled
 
@@ -23,6 +24,9 @@ SEARCH_IMAGES = 2000
 NEGLIGIBLE = 0.005  # in log loss
 PLENTY = 100  # parts in every class, from which a clean validation is trusted
 ENLARGED_PIXELS = {"fast": 400e6, "balanced": 800e6, "best": 2000e6}  # in all the images
+GOOD_PARTS_SIDE, MOST_SHRUNK = 384, 2.5  # without defects to choose by: a side, and a factor
+FEW_DEFECTS = 16  # parts, below which they do not choose the size unless the choice is clear
+FEW_ERRORS = 0.1  # the balanced error at which those stop the search
 MAX_ENLARGED = 672  # the side beyond which no image is enlarged
 
 
@@ -87,6 +91,14 @@ class Canvases:
     def of_side(self, side: float) -> Preprocessing:
         return self.of_shape(side / math.sqrt(self.aspect), side * math.sqrt(self.aspect))
 
+    def floor(self, min_defect_px: float | None) -> float:
+        return self.native * min(1, LEAST_DEFECT / min_defect_px) if min_defect_px else 0
+
+    def for_good_parts(self, min_defect_px: float | None) -> float:
+        """Good parts cannot show what shrinking would lose, so it is limited."""
+        side = max(min(self.native, GOOD_PARTS_SIDE), self.native / MOST_SHRUNK)
+        return max(side, self.ladder(self.floor(min_defect_px), 1, "fast")[0])
+
     def ladder(self, floor: float, images: int, effort: str) -> list[float]:
         """From the base size up to the images' own, and beyond it where that is cheap."""
         sides = [max(floor, min(BASE, max(2 * self.native, 96)))]
@@ -96,7 +108,7 @@ class Canvases:
         enlarged = min(most, 1.6 * sides[-1])
         if enlarged > 1.25 * sides[-1]:
             sides.append(enlarged)
-        if len(sides) > 2 and sides[-2] < 1.6 * sides[0] and sides[-2] == self.native:
+        if not floor and len(sides) > 2 and sides[-2] < 1.6 * sides[0] and sides[-2] == self.native:
             del sides[0]  # too near the next to tell anything
         return sides
 
@@ -105,10 +117,12 @@ def _is_clean(fit: Fit) -> bool:
     return fit.error <= 0.005 and fit.loss <= 0.02
 
 
-def _is_preferred(larger: Fit, smaller: Fit, *, is_enlarged: bool) -> bool:
+def _is_preferred(larger: Fit, smaller: Fit, *, is_enlarged: bool, has_few: bool) -> bool:
     """The images' own size has the benefit of the doubt: a smaller one may lose a defect that
     validation did not hold, and a larger one costs time."""
-    advantage, noise = Validation(larger.labelled).advantage(larger.logits, smaller.logits)
+    advantage, noise = larger.validation.advantage(larger.logits, smaller.logits)
+    if has_few:
+        return advantage > 2 * noise + NEGLIGIBLE and larger.error < smaller.error
     if is_enlarged:
         return advantage > NEGLIGIBLE and larger.error <= smaller.error
     return advantage > -2 * noise - NEGLIGIBLE
@@ -122,18 +136,21 @@ def choose_size(
     effort: str,
     min_defect_px: float | None,
     has_time: Callable[[], bool],
-) -> tuple[Fit, list[dict[str, Any]]]:
+) -> tuple[Fit, list[SizeTried]]:
     """Climbs the ladder until validation is clean, and returns the best fit and what was tried.
 
     A size that fails says nothing about the next, at which a small defect may first be visible.
     A clean result at less than the images' own size is trusted only with plenty of parts, or
-    when the next size is clean too.
+    when the next size is clean too. With few defects the model of good parts does most of the
+    work, so the ladder starts at its size.
     """
     some = labelled.take(labelled.at_most(SEARCH_IMAGES))
-    floor = canvases.native * min(1, LEAST_DEFECT / min_defect_px) if min_defect_px else 0
+    floor, defects = canvases.floor(min_defect_px), labelled.parts[~labelled.is_good]
+    if has_few := can_fit(labelled) and len(np.unique(defects)) < FEW_DEFECTS:
+        floor = canvases.for_good_parts(min_defect_px)
     ladder = canvases.ladder(floor, len(labelled.pictures), effort)
-    if not len(labelled.validated):
-        ladder = [max(floor, ladder[0], min(canvases.native, MAX_ENLARGED))]
+    if not labelled.can_validate:
+        ladder = [floor if has_few else max(floor, ladder[0], min(canvases.native, MAX_ENLARGED))]
     has_plenty = labelled.parts_per_class.min() >= PLENTY
     fits: list[Fit] = []
     best = None
@@ -141,23 +158,29 @@ def choose_size(
         fit = fit_at(canvases.of_side(side), some)
         fits.append(fit)
         shape = fit.features.preprocessing
-        if len(fit.logits):
+        if labelled.can_validate:
             progress.note(
                 f"At {shape.width}x{shape.height}: {1 - fit.error:.1%} balanced accuracy."
             )
-        if best is None or _is_preferred(fit, best, is_enlarged=side > canvases.native):
+        if best is None or _is_preferred(
+            fit, best, is_enlarged=side > canvases.native, has_few=has_few
+        ):
             best = fit
         is_trusted = (
             has_plenty or side >= canvases.native or (len(fits) > 1 and _is_clean(fits[-2]))
         )
-        if (_is_clean(fit) and is_trusted) or not has_time():
+        is_enough = has_few and (
+            fit.error <= FEW_ERRORS or fit is not best or side >= canvases.native
+        )
+        if (_is_clean(fit) and is_trusted) or is_enough or not has_time():
             break
     assert best is not None
-    tried = [
-        {"height": f.features.preprocessing.height, "width": f.features.preprocessing.width}
-        | {"balanced_accuracy": 1 - f.error, "loss": f.loss}
-        for f in fits
+    return best, [
+        SizeTried(
+            height=fit.features.preprocessing.height,
+            width=fit.features.preprocessing.width,
+            balanced_accuracy=1 - fit.error,
+            loss=fit.loss,
+        )
+        for fit in fits
     ]
-    if len(some.pictures) < len(labelled.pictures):
-        best = fit_at(best.features.preprocessing, labelled)
-    return best, tried

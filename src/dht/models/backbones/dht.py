@@ -8,12 +8,17 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from dht.core.errors import DHTError
-from dht.core.presets import CELL, PRESETS, Architecture, Attention, Norm, architecture
+from dht.core.presets import CELL, PATCH, PRESETS, Architecture, Attention, Norm, architecture
 from dht.models.backbones.block import Block
 from dht.models.backbones.grid import flat, sides
 
 PIXEL_MEAN, PIXEL_STD = 0.45, 0.226  # the input is (pixel - mean) / std, for pixels in 0..1
 SHIPPED = {PRESETS["nano"]: Path(__file__).with_name("nano.safetensors")}
+
+
+def normalized(canvas: Tensor) -> Tensor:
+    """Canvases, in 0..1 and channels last, to the network's input."""
+    return ((canvas - PIXEL_MEAN) / PIXEL_STD).permute(0, 3, 1, 2)
 
 
 class DHT(nn.Module):
@@ -22,6 +27,8 @@ class DHT(nn.Module):
     def __init__(self, arch: Architecture, num_classes: int = 0) -> None:
         super().__init__()
         self.arch, self.num_features = arch, arch.channels[-1]
+        self.strides: tuple[int, ...] = (8, PATCH, CELL)
+        self.dims = tuple(arch.channels[1:])
         self.stem = nn.Sequential(
             nn.Conv2d(3, arch.width // 2, 3, 2, 1),
             nn.GELU(),
@@ -61,6 +68,12 @@ class DHT(nn.Module):
             x = stage(x)
             maps.append(x)
         return [*maps[:-1], self.norm(x)]
+
+    def maps(self, canvas: Tensor) -> list[Tensor]:
+        """As `Backbone` asks."""
+        _, *middle, last = self.forward_stages(normalized(canvas))
+        layers = (F.layer_norm(flat(x), (sides(x)[2],)).reshape(-1, *sides(x)) for x in middle)
+        return [*layers, last]
 
     def forward_intermediates(self, images: Tensor) -> list[Tensor]:
         """The four stages' NCHW maps."""

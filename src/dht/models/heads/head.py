@@ -1,123 +1,108 @@
-"""The head: from a grid of cell features to probabilities, novelty and a heatmap.
+"""Joins the model of good parts, the classifier and the gate into one image's scores."""
 
-Linear maps score each cell, and each is pooled in its own way. The *peak* (a log-sum-exp) suits a
-small defect, and the *mean* one that covers the image. The *odd* pool is a mean that favours cells
-unlike most in training. Where there are good parts, the *strange* pool favours cells unlike any
-remembered from them. The last two need no labels to find a defect, which helps where parts are few.
-"""
-
-import math
+from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dht.models.heads.memory import Memory
+from dht.models.extractor import unpack
+from dht.models.heads.anomaly import Anomalies, AnomalyModel
+from dht.models.heads.classifier import ANOMALY_SHARPNESS, Classes, Classifier, peak_pool
+from dht.models.heads.gate import Gate, camera_measures
+
+SLOPE = 8.0  # log odds for each unit of the anomaly score
+LIKENESS_SLOPE = 40.0
+COLD = 0.6  # the anomaly score at which heat begins
 
 
-def standardized(cells: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
-    return (cells - centre) * scale
+class Evidence(NamedTuple):
+    """What the three parts say of some images."""
+
+    logits: Tensor
+    distance: Tensor
+    outlier: Tensor
+    anomaly: Tensor
+    likeness: Tensor
 
 
-def oddness(cells: Tensor, usual: Tensor) -> Tensor:
-    """The log of a cell's squared Mahalanobis distance. `usual` spans the common variation."""
-    explained = cells @ usual
-    return ((cells * cells).sum(-1) - (explained * explained).sum(-1)).clamp_min(1e-3).log()
-
-
-def soft_pool(values: Tensor, favour: Tensor) -> Tensor:
-    return (favour.softmax(-1)[..., None, :] @ values).squeeze(-2)
-
-
-def peak_pool(maps: Tensor, cells: int) -> Tensor:
-    top = maps.detach().amax(-2, keepdim=True)  # written out: engines' own overflow in exp
-    return (maps - top).exp().sum(-2).log() + top.squeeze(-2) - math.log(cells)
-
-
-def distances(means: Tensor, known: Tensor) -> Tensor:
-    squared = (means * means).sum(-1, keepdim=True) - 2 * means @ known.T + (known * known).sum(-1)
-    return squared.clamp_min(1e-6).sqrt()
-
-
-class Scorer(nn.Module):
-    """Cells (batch, rows, columns, features) to logits, under equal class priors."""
-
-    def __init__(
-        self,
-        centre: Tensor,
-        scale: Tensor,
-        usual: Tensor,
-        sharpness: Tensor,
-        weight: Tensor,  # (features, pools * classes), for the peak, mean, odd and strange pools
-        peak_gain: Tensor,
-        bias: Tensor,
-        memory: Memory | None = None,
-    ) -> None:
-        super().__init__()
-        self.centre, self.scale, self.usual = nn.Buffer(centre), nn.Buffer(scale), nn.Buffer(usual)
-        self.sharpness, self.peak_gain = nn.Buffer(sharpness), nn.Buffer(peak_gain)
-        self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
-        self.memory = memory
-
-    def evidence(self, grid: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Logits, the mean cell, each cell's oddness, and its heat for each class."""
-        rows, cols, dim = (int(side) for side in grid.shape[1:])
-        grid = standardized(grid, self.centre, self.scale)
-        cells = grid.reshape(-1, rows * cols, dim)
-        odd = oddness(cells.detach(), self.usual)
-        favour = odd * self.sharpness
-        for_peak, for_mean, for_odd, *rest = (cells @ self.weight).split(len(self.bias), -1)
-        logits = for_mean.mean(1) + soft_pool(for_odd, favour) + self.bias
-        logits = logits + self.peak_gain * peak_pool(for_peak, rows * cols)
-        if self.memory:
-            strange = self.memory(grid.detach())
-            logits = logits + soft_pool(rest[0], strange) - rest[0].mean(1)
-            favour = favour + strange
-        # With few defects to learn from, these pools may find one that the peak's map misses.
-        return logits, cells.mean(1), odd, for_peak + favour[..., None]
-
-    def forward(self, grid: Tensor) -> Tensor:
-        return self.evidence(grid)[0]
+def anomaly_log_odds(scores: Tensor) -> Tensor:
+    """Even at the edge of the good parts. Beyond it they grow slowly, as no data supports more."""
+    odds = SLOPE * (scores - 1)
+    return odds.clamp_max(0) + 2 * (odds.relu() / 2).log1p()
 
 
 class Head(nn.Module):
-    """What is indexed by class below is looked up by the predicted class."""
+    """Good parts alone need no classifier, and defects alone have no model of good parts."""
 
     def __init__(
         self,
-        scorer: Scorer,
+        anomaly_model: AnomalyModel | None,
+        classifier: Classifier | None,
+        gate: Gate,
         is_good: Tensor,  # (classes,), 1 or 0
-        sharpen: Tensor,  # (classes,): calibrates the confidence, and keeps the label
-        known: Tensor,  # mean cells of training images
-        edges: Tensor,  # (classes, 2): the distance and the oddness at which novelty is 1
+        sharpen: Tensor,  # by predicted class: calibrates the confidence, and keeps the label
+        anomaly_label: Tensor,  # (labels,), 1 at the label of an untaught defect
+        anomalous_above: float,  # the anomaly score from which an image may get that label
+        black: float,
     ) -> None:
         super().__init__()
-        self.scorer, self.is_good, self.sharpen = scorer, nn.Buffer(is_good), nn.Buffer(sharpen)
-        self.known, self.edges = nn.Buffer(known), nn.Buffer(edges)
+        self.anomaly_model, self.classifier, self.gate = anomaly_model, classifier, gate
+        self.is_good, self.sharpen = nn.Buffer(is_good), nn.Buffer(sharpen)
+        self.anomaly_label = nn.Buffer(anomaly_label)
+        self.anomalous_above, self.black = anomalous_above, black
 
-    def conclude(self, logits: Tensor, distance: Tensor, oddest: Tensor) -> tuple[Tensor, ...]:
+    def conclude(self, evidence: Evidence) -> tuple[Tensor, Tensor, Tensor]:
         """Probabilities, the defect score and novelty."""
+        logits = evidence.logits
         label = logits.argmax(1)
         probabilities = (logits * self.sharpen[label][:, None]).softmax(1)
         any_defect = peak_pool((logits - 1e4 * self.is_good)[..., None], 1)[:, 0]
         score = any_defect - (logits * self.is_good).sum(1)
-        novelty = (torch.stack([distance, (oddest / 2).exp()], 1) / self.edges[label]).amax(1)
-        return probabilities, score, novelty
+        novelty = self.gate.novelty(label, evidence.distance, evidence.outlier)
+        if not self.anomaly_model:
+            return probabilities, score, novelty
+        is_new = (LIKENESS_SLOPE * (self.gate.least_likeness - evidence.likeness)).sigmoid()
+        untaught = (SLOPE * (evidence.anomaly - self.anomalous_above)).sigmoid()
+        untaught = (untaught * is_new.maximum(self.is_good[label]))[:, None]
+        spread = torch.eye(len(self.is_good), len(self.anomaly_label))
+        probabilities = (1 - untaught) * probabilities @ spread + untaught * self.anomaly_label
+        return probabilities, score.maximum(anomaly_log_odds(evidence.anomaly)), novelty
 
-    def forward(self, grid: Tensor) -> tuple[Tensor, ...]:
-        """(batch, rows, columns, features) to `conclude`'s three, and a heatmap in 0..1."""
-        logits, mean, odd, maps = self.scorer.evidence(grid)
-        distance = distances(mean, self.known).amin(1)
-        probabilities, score, novelty = self.conclude(logits, distance, odd.amax(1))
-
-        # The likeliest defect's map, as hot as a defect is likely.
-        defect = (logits - 1e4 * self.is_good).argmax(1, keepdim=True)
-        chosen = (defect == torch.arange(int(logits.shape[1]))).to(maps.dtype)
-        heat = (maps @ chosen[..., None])[..., 0]
-        likely = (probabilities * (1 - self.is_good)).sum(1, keepdim=True)
-        heat = (heat - heat.amax(1, keepdim=True)).exp() * likely
-        return (
-            probabilities,
-            score,
-            novelty,
-            heat.reshape(-1, int(grid.shape[1]), int(grid.shape[2])),
+    def forward(self, features: Tensor) -> tuple[Tensor, ...]:
+        """`conclude`'s three, a heatmap in 0..1 and, with a model of good parts, the anomaly score
+        and the camera's measures."""
+        cells, patches = unpack(features, len(self.gate.centre))
+        anomalies = self.anomaly_model(patches) if self.anomaly_model else None
+        classes = self.classifier(cells, anomalies) if self.classifier else None
+        distance = self.gate.distance(cells)
+        nothing = 0 * distance
+        evidence = Evidence(
+            classes.logits if classes else nothing[:, None],
+            distance,
+            classes.outlier if classes else nothing,
+            anomalies.score if anomalies else nothing,
+            self.gate.likeness(anomalies.appearance) if anomalies else nothing,
         )
+        probabilities, score, novelty = self.conclude(evidence)
+        taught = (probabilities[:, : len(self.is_good)] * (1 - self.is_good)).sum(1)[:, None, None]
+        heats = []
+        if classes:
+            heats.append(taught * self._taught_heat(classes, anomalies, cells))
+        if not anomalies:
+            return probabilities, score, novelty, heats[0]
+        hottest = anomalies.map.amax((1, 2), keepdim=True).clamp_min(1 + COLD)
+        heats.append((1 - taught) * ((anomalies.map - COLD).relu() / (hottest - COLD)).square())
+        heat = torch.stack(heats).amax(0)
+        camera = camera_measures(patches, self.black)
+        return probabilities, score, novelty, heat, anomalies.score, camera
+
+    def _taught_heat(self, classes: Classes, anomalies: Anomalies | None, cells: Tensor) -> Tensor:
+        """The likeliest defect's map, with a peak of 1."""
+        defect = (classes.logits - 1e4 * self.is_good).argmax(1, keepdim=True)
+        chosen = (defect == torch.arange(len(self.is_good))).to(classes.maps.dtype)
+        heat = (classes.maps @ chosen[..., None]).reshape(-1, *map(int, cells.shape[1:3]))
+        if anomalies:
+            heat = F.interpolate(heat[:, None], scale_factor=2, mode="bilinear")[:, 0]
+            heat = heat + ANOMALY_SHARPNESS * anomalies.map
+        return (heat - heat.amax((1, 2), keepdim=True)).exp()

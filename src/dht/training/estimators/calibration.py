@@ -54,17 +54,18 @@ class Validation:
         by_part = self.parts.bincount(gains - gains.sum() * self.shares)
         return float(gains.sum()), float(by_part.norm())
 
-    def blend(self, branches: Tensor) -> Tensor:
+    def blend(self, branches: Tensor, prior: Tensor) -> Tensor:
         """A weight for each of (branches, images, classes).
 
         All blends are averaged, each by how well it fits. So few parts give an even mix, and
-        many give the best one.
+        many give the best one. `prior` gives the log odds in favour of each branch alone.
         """
         sixths = [s for s in product(range(STEPS + 1), repeat=len(branches)) if sum(s) == STEPS]
         blends = torch.tensor(sixths) / torch.stack([spread(branch) for branch in branches])
         fits = [self.best_gain(torch.tensordot(blend, branches, 1)) for blend in blends]
         gains, losses = torch.tensor(fits).T
-        return (-self.evidence * losses).softmax(0) @ (blends * gains[:, None])
+        favour = torch.tensor(sixths) / STEPS @ prior
+        return (favour - self.evidence * losses).softmax(0) @ (blends * gains[:, None])
 
     def rescale(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         """A gain and a bias. Held out, a rare class scores lower than it did in training."""

@@ -1,0 +1,47 @@
+"""Copies of training images under ordinary camera changes, which the heads learn not to mind."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from dht.data.camera import CHANGES, LIGHT, Change
+from dht.data.preprocess import Preprocessing
+from dht.training.labelled import ChangedPicture, Labelled
+
+MOST, PIXELS = 32, 14e6  # for each change: copies, and canvas pixels in them
+
+
+def ordinary_changes(preprocessing: Preprocessing) -> list[Change]:
+    """Where the images use a narrow band of levels, the level is a measurement, and not light."""
+    low, high = preprocessing.low, preprocessing.high
+    is_band = LIGHT * max(abs(low), abs(high)) > (high - low) / 2
+    return [
+        change
+        for change in CHANGES
+        if not (change.kind == "light" and is_band)
+        and not (change.kind == "compression" and preprocessing.depth != "uint8")
+    ]
+
+
+def with_copies(
+    labelled: Labelled, changes: Sequence[Change], preprocessing: Preprocessing
+) -> Labelled:
+    """Each change is applied to as many good images as defective ones, so that it tells nothing."""
+    affordable = PIXELS / (preprocessing.height * preprocessing.width)
+    each = max(2, round(min(MOST, affordable, len(labelled.pictures) / 3)))
+    everything = np.arange(len(labelled.pictures))
+    sides = [
+        rows for rows in (everything[labelled.is_good], everything[~labelled.is_good]) if len(rows)
+    ]
+    pairs = set()
+    for side in sides:
+        count = min(len(side), each // len(sides))
+        side = side[labelled.take(side).at_most(count * len(changes))]
+        for number in range(len(changes)):
+            turns = np.arange(number * count, (number + 1) * count)
+            pairs |= {(number, row) for row in side.take(turns, mode="wrap").tolist()}
+    chosen = sorted(pairs)
+    copies = [ChangedPicture.of(labelled.pictures[row], changes[number]) for number, row in chosen]
+    whole = labelled.take(np.array([*everything, *(row for _, row in chosen)], int))
+    return replace(whole, pictures=[*labelled.pictures, *copies])

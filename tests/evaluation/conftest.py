@@ -92,12 +92,17 @@ def checks():
         camera=[
             CameraTrial(
                 change=change,
-                good_images=50,
+                good_images=tried,
                 good_passed=good,
                 defect_images=20,
                 defects_passed=bad,
             )
-            for change, good, bad in (("none", 48, 0), ("15% darker", 44, 0), ("blurred", 47, 1))
+            for change, good, tried, bad in (
+                ("none", 48, 50, 0),
+                ("15% darker", 22, 25, 0),
+                ("blurred", 9, 10, 1),
+                ("turned", 0, 0, 0),
+            )
         ],
         detection=DetectionCurve(
             trials=[

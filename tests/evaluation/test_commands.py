@@ -94,8 +94,8 @@ def test_every_command_says_provisional_with_one_pass_rate(
         assert "8 good parts cannot show the overkill limit of 10%" in said
     for said in (trained, info, report):
         assert "dented.png" in said and "Add good parts." in said
-        assert "from 96.0% to 88.0% at worst (15% darker)" in said
-        assert "from 0 to 1 at worst (blurred)" in said
+        assert "from 96.0% to 88.0% at worst (15% darker: 22 of 25 images)" in said
+        assert "from 0.0% to 5.0% at worst (blurred: 1 of 20 images)" in said
         assert "synthetic flaw caught 9 times in 10: none at 10% contrast, 8 px at 40%" in said
     assert trained.endswith("Add good parts.\n")
     facts = json.loads(cli("info", "m.dht", "--json").out)

@@ -1,5 +1,7 @@
 """The checks that training made of a model, in words and tables."""
 
+from typing import Literal
+
 from dht.core.records import CameraTrial, Checks, DetectionCurve
 from dht.evaluation.tables import Table
 from dht.evaluation.wording import counted, percent
@@ -8,38 +10,33 @@ from dht.runtime.manifest import Manifest
 NAMED = 3  # suspects, in the terminal
 
 
-def _share(count: int, total: int) -> float | None:
-    return count / total if total else None
-
-
 def suspects(checks: Checks) -> str:
     count = counted(len(checks.suspects), "image")
     return f"Filed as good, but unlike the other good parts: {count}. Check for defects."
 
 
+def _effect(trials: list[tuple[str, int, int]], noun: str, harm: Literal["lower", "raise"]) -> str:
+    """Each trial is a change, the images that passed, and those tried. Their numbers differ."""
+    (_, passed, tried), *changed = trials
+    if not (tried and (changed := [trial for trial in changed if trial[2]])):
+        return ""
+    sign = 1 if harm == "raise" else -1
+    change, count, total = max(changed, key=lambda trial: sign * trial[1] / trial[2])
+    if sign * count / total <= sign * passed / tried:
+        return f"do not {harm} {noun}"
+    return (
+        f"{harm} {noun} from {percent(passed / tried)} to {percent(count / total)} at worst "
+        f"({change}: {count:,} of {counted(total, 'image')})"
+    )
+
+
 def camera(trials: list[CameraTrial]) -> str:
     """The worst that any change did, to the pass rate and to escapes."""
-    unchanged, *changed = trials
-    effects = []
-    if unchanged.good_images:
-        worst = min(changed, key=lambda trial: _share(trial.good_passed, trial.good_images) or 0)
-        before, after = (_share(t.good_passed, t.good_images) or 0 for t in (unchanged, worst))
-        effects.append(
-            f"lower the pass rate of {counted(unchanged.good_images, 'good image')} from "
-            f"{percent(before)} to {percent(after)} at worst ({worst.change})"
-            if after < before
-            else f"do not lower the pass rate of {counted(unchanged.good_images, 'good image')}"
-        )
-    if unchanged.defect_images:
-        worst = max(changed, key=lambda trial: trial.defects_passed)
-        tried = counted(unchanged.defect_images, "defective image")
-        effects.append(
-            f"raise escapes among {tried} from {unchanged.defects_passed} to "
-            f"{worst.defects_passed} at worst ({worst.change})"
-            if worst.defects_passed > unchanged.defects_passed
-            else f"add no escape among {tried}"
-        )
-    return f"Ordinary camera changes {', and '.join(effects) or 'could not be tried'}."
+    goods = [(trial.change, trial.good_passed, trial.good_images) for trial in trials]
+    defects = [(trial.change, trial.defects_passed, trial.defect_images) for trial in trials]
+    effects = _effect(goods, "the pass rate", "lower"), _effect(defects, "escapes", "raise")
+    said = ", and ".join(filter(None, effects)) or "could not be tried"
+    return f"Ordinary camera changes {said}."
 
 
 def camera_table(trials: list[CameraTrial]) -> Table:

@@ -22,21 +22,23 @@ METHODS = [
 RESPLIT = ("tile", "elpv")
 
 
-def ours(case, effort):
+def ours(case, effort, backbone="dht", size=None):
     from dht.core.options import Options
     from dht.training import pipeline
 
     start = time.perf_counter(), time.process_time()
     train, test = suite.sides(suite.load(case))
-    model = pipeline.run(Dataset(train, case), Options(effort=effort)).model
+    model = pipeline.run(
+        Dataset(train, case), Options(effort=effort, backbone=backbone, size=size)
+    ).model
     seconds, cpu_seconds = time.perf_counter() - start[0], time.process_time() - start[1]
-    model.save(jobs.RUNS / f"{case}.{effort}.dht")
+    if backbone == "dht":
+        model.save(jobs.RUNS / f"{case}.{effort}.dht")
     canvas = model.manifest.preprocessing
     return {
         "truth": [sample.label for sample in test],
         "labels": [result.label for result in model.stream(sample.path for sample in test)],
         "size": [canvas.height, canvas.width],
-        "tuning": model.manifest.settings.get("fine_tuning"),
         "seconds": seconds,
         "cpu_seconds": cpu_seconds,
     }

@@ -17,9 +17,9 @@ from dht.core.sample import Dataset
 from dht.data.decode import decode
 from dht.data.survey import survey
 from dht.evaluation.evaluation import evaluate_pictures
-from dht.runtime.thresholds import outlook
+from dht.runtime.outlook import outlook
 
-CASES = ("neu", "xsdd", "dagm1", "dagm8", "ksdd", "tile", "elpv")
+CASES = ("neu", "xsdd", "dagm1", "dagm8", "ksdd", "tile", "elpv", "bsdata", "wafer-5shot")
 
 
 def trained(samples, **options):
@@ -48,7 +48,8 @@ def on_test_rows(case):
     pairs = zip(evaluation.samples, evaluation.predictions, strict=True)
     peaks = [peak_is_on_mask(s, p.peak) for s, p in pairs if "dagm" in case and s.label != "good"]
     dead = dead_frames_reviewed(model, (pictures[0].height, pictures[0].width))
-    return evaluation.metrics | {"stated": outlook(model.manifest), "peaks": peaks, "dead": dead}
+    stated = outlook(model.manifest)
+    return evaluation.metrics | {"stated": stated and vars(stated), "peaks": peaks, "dead": dead}
 
 
 def withheld_classes(size=None):

@@ -7,15 +7,8 @@ import timm
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from torch import nn
 
 from benchmarks import suite
-from dht.core.options import Options
-from dht.core.sample import Dataset
-from dht.training.features import Features
-from dht.training.fit import fit_head
-from dht.training.intake import take_in
-from dht.training.sizes import Canvases
 
 PEERS = {
     "resnet18": "resnet18.a1_in1k",
@@ -71,39 +64,8 @@ def fine_tuned(case, peer, size):
     }
 
 
-class Cells(nn.Module):
-    """A peer's last two stages, joined at stride 32."""
-
-    def __init__(self, peer):
-        super().__init__()
-        self.network = timm.create_model(
-            PEERS[peer], pretrained=True, features_only=True, out_indices=(3, 4)
-        )
-        self.dim = sum(self.network.feature_info.channels())
-
-    def forward(self, canvas):
-        third, fourth = self.network((canvas.permute(0, 3, 1, 2) - MEAN) / STD)
-        return torch.cat([F.avg_pool2d(third, 2), fourth], 1).permute(0, 2, 3, 1)
-
-
 def frozen(case, peer, size):
-    """ImageNet features under the product's own head, cross-validation and engine."""
-    start = time.perf_counter(), time.process_time()
-    intake, cells = take_in(Dataset(suite.load(case), case), Options()), Cells(peer).eval()
-    canvas = Canvases(intake.labelled.pictures, None).of_shape(*size)
-    features = Features(cells, cells.dim, peer, canvas, torch.device("cpu"))
-    scorer = fit_head(features, intake.labelled).scorers[-1]
-    seconds, cpu_seconds = time.perf_counter() - start[0], time.process_time() - start[1]
-    by_sample = {picture.sample: picture for picture in intake.test}
-    test = [by_sample[sample] for sample in suite.sides(suite.load(case))[1]]
-    features.compute(test)
-    with torch.no_grad():
-        logits = torch.cat(
-            [scorer(chunk.unflatten(1, canvas.grid)) for _, chunk in features.chunks(test)]
-        )
-    return {
-        "truth": [picture.sample.label for picture in test],
-        "labels": [intake.labelled.classes[index] for index in logits.argmax(1)],
-        "seconds": seconds,
-        "cpu_seconds": cpu_seconds,
-    }
+    """ImageNet features under the product's own heads, cross-validation and engine."""
+    from benchmarks.accuracy import ours
+
+    return ours(case, "fast", PEERS[peer], round((size[0] * size[1]) ** 0.5))

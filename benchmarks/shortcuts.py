@@ -38,9 +38,10 @@ def precisions(case):
     tiles = [model.manifest.preprocessing.canvas(decode(s.path))[None] for s in train[::20]]
     graph = quantized(onnx.load_model_from_string(model.file.members[BACKBONE]), tiles)
     int8 = Model(ModelFile(model.file.members | {BACKBONE: graph.SerializeToString()}), "openvino")
+    default = "guarded bf16" if model.manifest.settings.bfloat16_drift else "f32"
     ways = {
         "f32": partial(model.score, precision="f32"),
-        f"the default: {'guarded bf16' if model.manifest.settings.bfloat16_drift else 'f32'}": model.score,
+        f"the default: {default}": model.score,
         "bf16, unguarded": partial(model.score, precision="bf16"),
         "INT8, unguarded": int8.score,
     }

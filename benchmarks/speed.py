@@ -12,7 +12,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 import timm
 import torch
-from torch import nn
 
 import dht
 from benchmarks import accuracy, jobs, suite
@@ -20,9 +19,10 @@ from benchmarks.peers import PEERS
 from benchmarks.timing import in_turns, ratio
 from dht.core.parallel import ordered_map
 from dht.data.decode import decode
-from dht.models.extractor import FeatureExtractor, Normalize
+from dht.models.extractor import FeatureExtractor
 from dht.runtime.engines import compile_graph
 from dht.training.graphs import trace
+from dht.training.supervised import OnCanvases
 
 SWIN = "swin_small_patch4_window7_224"
 STREAM = 16  # images in one turn of throughput
@@ -32,11 +32,9 @@ STREAM = 16  # images in one turn of throughput
 def graph(name, side):
     """Each takes the same input: channels last, in 0..1."""
     if name in ("nano", "paper"):
-        module = FeatureExtractor(dht.create_model(name))
+        module = FeatureExtractor(dht.create_model(name), 3, with_patches=False)
     else:
-        module = nn.Sequential(
-            Normalize(), timm.create_model(PEERS.get(name, name), pretrained=name in PEERS)
-        )
+        module = OnCanvases(timm.create_model(PEERS.get(name, name), pretrained=name in PEERS))
     return trace(module, (1, side, side, 3), "x", ["y"])
 
 

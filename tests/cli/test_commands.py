@@ -53,7 +53,7 @@ def test_evaluate_takes_the_test_split_and_owns_up_to_training_images(
     assert (figures["scope"], figures["images"], figures["trained_on"]) == ("the test split", 26, 0)
     assert "Confusion matrix" in (tmp_path / "r.html").read_text()
     assert cli("evaluate", model_path, data / "train").out.startswith(
-        "88 of these images were trained on"
+        "Not fit. 88 of these images were trained on"
     )
 
 

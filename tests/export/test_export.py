@@ -60,21 +60,31 @@ def test_tiles_a_region_colour_and_16_bits_are_inside_the_graph(tmp_path):
 
 
 def test_an_export_that_differs_is_not_written(model, tmp_path, monkeypatch):
-    monkeypatch.setattr(graph, "REJECT", graph.PASS)
+    monkeypatch.setattr(graph, "DECISIONS", ("reject", "pass", "review", "error"))
     (out := tmp_path / "model.onnx").write_bytes(b"old")
-    with pytest.raises(dht.DHTError, match="decides 'pass' and the model 'reject'"):
+    with pytest.raises(dht.DHTError, match=r"decides '(pass|reject)' and the model"):
         export(model, out)
     assert out.read_bytes() == b"old"
 
 
 def test_int8_keeps_the_decisions_or_fails(model, tmp_path):
-    relaxed = model.with_limits(max_novelty=1.5)  # so that no sample lies on a threshold
     samples = [str(write_set(tmp_path / "samples", {"good": 8, "pit": 8, "scratch": 8}))]
-    assert export(relaxed, tmp_path / "int8.onnx", samples, int8=True) == 24
+    assert export(model, tmp_path / "int8.onnx", samples, int8=True) == 24
     backbone, head = (len(model.file.members[name]) for name in ("backbone.onnx", "head.onnx"))
     assert (tmp_path / "int8.onnx").stat().st_size < 0.65 * backbone + head
     blank = [str(save(tmp_path / f"blank/{n}.png", np.full(SHAPE, n, np.uint8))) for n in range(12)]
     for checked_on in (samples, blank):
         with pytest.raises(dht.DHTError, match="nothing was written"):
-            export(relaxed, tmp_path / "blank.onnx", checked_on, int8=True, calibrate=blank)
+            export(model, tmp_path / "blank.onnx", checked_on, int8=True, calibrate=blank)
     assert not (tmp_path / "blank.onnx").exists()
+
+
+def test_int8_that_moves_a_sample_across_a_threshold_is_not_written(model, tmp_path):
+    folder = write_set(tmp_path / "samples", {"good": 8, "pit": 8, "scratch": 8})
+    export(model, tmp_path / "far.onnx", [str(folder)], int8=True)
+    image = picture("good", 0)
+    theirs = check.runner(tmp_path / "far.onnx")(image[None, ..., None])["novelty"][0]
+    near = model.with_limits(max_novelty=float(theirs + model.predict_one(image).novelty) / 2)
+    with pytest.raises(dht.DHTError, match=r"nothing was written.*decides"):
+        export(near, tmp_path / "near.onnx", [str(folder)], int8=True)
+    assert not (tmp_path / "near.onnx").exists()

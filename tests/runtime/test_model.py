@@ -1,23 +1,25 @@
 import io
 import sys
+from unittest import mock
 
 import cv2
 import numpy as np
 import pytest
 import torch
-from dht.models.heads.memory import Memory
-from dht.runtime.decisions import judge
-from helpers import SHAPE, encoded, picture, save, stranger
+from helpers import SHAPE, encoded, picture, save, stranger, write_set
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
-from safetensors.torch import load
+from PIL import Image, ImageSequence
 
 import dht
 from dht.core import storage
+from dht.core.options import Options
+from dht.data.layouts import find_samples
 from dht.models.extractor import FeatureExtractor
-from dht.models.heads.head import Head, Scorer
 from dht.runtime import engines
+from dht.runtime.judge import result_of
+from dht.runtime.model import Model
+from dht.training import assemble, pipeline
 
 IMAGES = [picture(kind, 700 + seed) for kind in ("good", "pit", "scratch") for seed in range(3)]
 
@@ -31,28 +33,23 @@ def test_new_images_get_their_labels_and_decisions(model):
     assert [(result.label, result.decision) for result in model.predict(IMAGES)] == expected
 
 
+@pytest.fixture(scope="module")
+def traced(data):
+    """A model, and the torch modules that its graphs were traced from."""
+    with mock.patch.object(assemble, "trace", wraps=assemble.trace) as trace:
+        model = pipeline.run(find_samples(data), Options(size=96)).model
+    return model, FeatureExtractor(dht.create_model(), 1, with_patches=True), trace.call_args[0][0]
+
+
 @pytest.mark.parametrize("engine", ["openvino", "onnxruntime"])
-def test_the_engine_agrees_with_torch(model_path, engine):
-    model = dht.load(model_path, engine)
-    tensors = load(model.file.members["weights.safetensors"])
-
-    def under(prefix):
-        return {
-            name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)
-        }
-
-    def own(prefix):
-        return {name: t for name, t in under(prefix).items() if "." not in name}
-
-    backbone = dht.create_model(pretrained=False)
-    backbone.load_state_dict(under("backbone."))
-    scorer = Scorer(**own("head.scorer."), memory=Memory(**own("head.scorer.memory.")))
-    head = Head(scorer, **own("head."))
+def test_the_engine_agrees_with_torch(traced, engine):
+    trained, extractor, head = traced
+    model = Model(trained.file, engine)
     smooth = cv2.GaussianBlur(IMAGES[3], (0, 0), 6)  # where 16-bit statistics go wrong
     for image in [*IMAGES, smooth]:
         canvas = torch.from_numpy(model.manifest.preprocessing.canvas(image[..., None]))
         with torch.no_grad():
-            probabilities, score, novelty, heatmap = head(FeatureExtractor(backbone)(canvas[None]))
+            probabilities, score, novelty, heatmap, *_ = head(extractor(canvas[None]))
         result = model.predict_one(image)
         assert scores(result) == pytest.approx(
             torch.cat([probabilities[0], score, novelty]).tolist(), abs=2e-3
@@ -113,13 +110,51 @@ def test_another_depth_is_an_error(model):
     assert "16-bit, but the model was trained on 8-bit" in result.error
 
 
-def test_unknown_defects_and_dead_frames_go_to_review(model):
+def test_dead_frames_go_to_review(model):
     rng = np.random.default_rng(1)
     frames = [np.full(SHAPE, level, np.uint8) for level in (0, 3, 128, 255)]
     frames += [rng.integers(0, top, SHAPE, np.uint8) for top in (4, 256)]
-    assert {result.decision for result in model.predict([*frames, *map(stranger, range(5))])} == {
-        "review"
-    }
+    assert {result.decision for result in model.predict(frames)} == {"review"}
+
+
+def test_an_untaught_defect_is_an_anomaly_and_never_passes(model):
+    for result in model.predict(map(stranger, range(5))):
+        assert result.label == "anomaly" and result.decision != "pass"
+        assert result.confidence == result.probabilities["anomaly"]
+
+
+@pytest.mark.parametrize("kind", ["array", "view", "bytearray", "pages"])
+def test_each_frame_of_a_reused_buffer_gets_its_own_result(model, kind):
+    def camera():
+        array, raw = np.empty((2, *SHAPE), np.uint8), bytearray()
+        for image in IMAGES:
+            array[:], raw[:] = image, encoded(image, "BMP")
+            yield {"array": array[0], "view": array[1, :, :, None], "bytearray": raw}[kind]
+
+    first, *rest = map(Image.fromarray, IMAGES)
+    pages = Image.open(io.BytesIO(encoded(first, "TIFF", save_all=True, append_images=rest)))
+    frames = ImageSequence.Iterator(pages) if kind == "pages" else camera()
+    assert model.predict(frames) == model.predict(IMAGES)
+
+
+def tinted(image, tint=(1, 0.9, 0.8)):
+    return (image[..., None] * np.array(tint)).astype(np.uint8)
+
+
+def test_colour_does_not_pass_a_model_that_has_seen_only_grey(model):
+    image = np.dstack([IMAGES[0]] * 3)
+    rounded, rusty = image.copy(), image.copy()
+    rounded[..., 0] += 1
+    rusty[10:20, 10:20] += np.array([30, -10, -27]).astype(np.uint8)  # of the same brightness
+    assert model.predict_one(rounded).decision == "pass"
+    result = model.predict_one(rusty)
+    assert (result.decision, result.reason[:9]) == ("review", "in colour")
+
+
+def test_grey_does_not_pass_a_model_that_has_seen_only_colour(tmp_path):
+    data = write_set(tmp_path, {"good": 12}, lambda k, n: tinted(picture(k, n), (1, 0.99, 0.98)))
+    result = dht.train(data, size=64).predict_one(picture("good", 3))
+    assert (result.decision, result.reason[:4]) == ("review", "grey")
 
 
 def test_a_small_unknown_defect_on_a_good_part_does_not_pass(model):
@@ -131,7 +166,8 @@ def test_a_small_unknown_defect_on_a_good_part_does_not_pass(model):
 
 
 def test_scores_that_are_not_numbers_never_pass(model):
-    assert judge(model.manifest, None, SHAPE, np.array([1.0, 0, 0]), -9, np.nan).decision == "error"
+    broken = model.manifest.held_out[0].scores.model_copy(update={"novelty": np.nan})
+    assert result_of(model.manifest, model.rule, None, broken, np.eye(4)[0]).decision == "error"
 
 
 def test_the_peak_lies_on_the_defect(model):

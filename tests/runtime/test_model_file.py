@@ -1,3 +1,4 @@
+import hashlib
 import json
 import zipfile
 
@@ -22,10 +23,25 @@ def test_a_model_of_format_1_keeps_its_answers(engine):
     for name, expected in json.loads((FIXTURES / "format-1.json").read_text()).items():
         result = model.predict_one(FIXTURES / name).to_dict()
         for field, value in expected.items():
+            if field == "reason":  # words for people
+                continue
             assert result[field] == pytest.approx(value, abs=1 if field == "peak" else 2e-3), (
                 name,
                 field,
             )
+
+
+def test_a_model_of_format_1_keeps_its_hash_and_its_thresholds_through_a_change(tmp_path):
+    old = dht.load(FIXTURES / "format-1.dht")
+    with zipfile.ZipFile(FIXTURES / "format-1.dht") as archive:
+        assert old.hash == hashlib.sha256(archive.read("SHA256SUMS")).hexdigest()[:16]
+    old.with_limits(max_novelty=1.0).save(tmp_path / "new.dht")
+    new = dht.load(tmp_path / "new.dht")
+    *history, last = new.manifest.thresholds
+    assert (history, last.limits.strict) == (old.manifest.thresholds, True)
+    assert set(new.file.members) == set(old.file.members)
+    images = sorted(FIXTURES.glob("*.png"))
+    assert new.predict(images) == old.predict(images)
 
 
 def test_a_damaged_model_gives_an_error_or_is_identical(tmp_path):
@@ -44,8 +60,8 @@ def test_foreign_newer_and_oversized_files_are_named(model, tmp_path):
     path.write_bytes(b"\x80\x04a pickle")
     with pytest.raises(dht.DHTError, match="is not a DHT model"):
         dht.load(path)
-    ModelFile({MANIFEST: b'{"format": 2}'}).write(path)
-    with pytest.raises(dht.DHTError, match=r"format 2.*Upgrade"):
+    ModelFile({MANIFEST: b'{"format": 3}'}).write(path)
+    with pytest.raises(dht.DHTError, match=r"format 3.*Upgrade"):
         dht.load(path)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(MANIFEST, bytes(MAX_BYTES[MANIFEST] + 1))

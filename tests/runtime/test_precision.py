@@ -1,22 +1,23 @@
-from dataclasses import replace
+import json
 
 import pytest
 from helpers import picture, stranger, write_set
 
 import dht
+from dht.core.records import Drift
 from dht.runtime import engines
-from dht.runtime.manifest import DRIFT, Drift
 from dht.runtime.model import Model
 from dht.runtime.model_file import BACKBONE
 from dht.runtime.precision import is_settled
+from dht.runtime.rule import Rule
 
-SMALL = Drift(log_odds=0.1, defect_score=0.1, novelty=0.01)
+SMALL = Drift(log_odds=0.1, defect_score=0.1, novelty=0.01, anomaly_score=0.01)
 IMAGES = [picture(kind, 700 + n) for kind in ("good", "pit", "scratch") for n in range(6)]
 
 
 def drifting(model, drift=SMALL):
     """The model, with a "bfloat16" backbone that is plain but for a known error."""
-    settings = model.manifest.settings | {DRIFT: drift.model_dump()}
+    settings = model.manifest.settings.model_copy(update={"bfloat16_drift": drift})
     quick = Model(model.with_manifest(settings=settings).file)
     plain = model.engine(BACKBONE, "latency")
     quick._engines[BACKBONE, "latency", "bf16"] = lambda tile: [plain(tile)[0] + 1e-3]
@@ -24,20 +25,22 @@ def drifting(model, drift=SMALL):
 
 
 def test_a_result_near_any_threshold_does_not_stand(model):
-    result = model.predict_one(picture("scratch", 700))
+    scores, _ = model.measure(picture("scratch", 700)[..., None], None, "latency")
     thresholds = model.manifest.thresholds[-1].model_copy(update={"pass_below": -3.0})
-    manifest = model.manifest.model_copy(update={"thresholds": [thresholds]})
-    sure = replace(result, probabilities={result.label: 0.99}, novelty=0.5, defect_score=20.0)
-    assert is_settled(manifest, sure, SMALL)
+    rule = Rule(model.manifest.model_copy(update={"thresholds": [thresholds]}))
+    sure = scores.model_copy(update={"confidence": 0.99, "novelty": 0.5, "defect_score": 20.0})
+    assert is_settled(rule, sure, SMALL)
     for doubt in (
         {"defect_score": -3.3},
         {"defect_score": thresholds.reject_above + 0.3},
+        {"defect_score": float("nan")},
+        {"anomaly_score": 0.98},
         {"novelty": 0.97},
         {"novelty": 5.0},
-        {"probabilities": {result.label: 0.9}},
-        {"error": "not numbers"},
+        {"confidence": 0.9},
+        {"image": sure.image | {"brightness": model.manifest.camera["brightness"][0]}},
     ):
-        assert not is_settled(manifest, replace(sure, **doubt), SMALL), doubt
+        assert not is_settled(rule, sure.model_copy(update=doubt), SMALL), doubt
 
 
 def test_what_does_not_stand_is_computed_again(model, monkeypatch):
@@ -52,12 +55,9 @@ def test_what_does_not_stand_is_computed_again(model, monkeypatch):
 
 
 def test_a_drift_that_is_no_number_is_a_damaged_model(model, tmp_path):
-    broken = SMALL.model_dump() | {"novelty": -1}
-    members = model.file.members | {
-        "manifest.json": model.manifest.model_copy(update={"settings": {DRIFT: broken}})
-        .model_dump_json()
-        .encode()
-    }
+    manifest = json.loads(model.file.members["manifest.json"])
+    manifest["settings"]["bfloat16_drift"] = SMALL.model_dump() | {"novelty": -1}
+    members = model.file.members | {"manifest.json": json.dumps(manifest).encode()}
     type(model.file)(members).write(tmp_path / "m.dht")
     with pytest.raises(dht.DHTError, match="damaged"):
         dht.load(tmp_path / "m.dht")
@@ -67,7 +67,7 @@ def test_bfloat16_is_checked_in_training_and_keeps_the_decisions(tmp_path):
     if not engines.has_bfloat16():
         pytest.skip("this CPU does not compute in bfloat16")
     model = dht.train(write_set(tmp_path, {"good": 100, "scratch": 100}), size=192)
-    assert 0 < model.manifest.drift.defect_score < 1
+    assert 0 < model.manifest.settings.bfloat16_drift.defect_score < 1
     images = [*IMAGES, stranger(), *(image // 2 for image in IMAGES)]
     quick, plain = model.predict(images), Model(model.file, "openvino").predict(images)
     assert quick != plain

@@ -1,4 +1,5 @@
 import shutil
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -7,9 +8,12 @@ from helpers import picture, save, write_set
 
 import dht
 from dht.core.options import Options
+from dht.core.sample import Sample
 from dht.data.layouts import find_samples
 from dht.data.preprocess import Preprocessing
-from dht.training import features, pipeline
+from dht.training import features, intake, pipeline
+from dht.training.estimators.pooled import Pooled
+from dht.training.intake import take_in
 
 
 def outcome(data, **options):
@@ -35,7 +39,7 @@ def test_test_labels_and_file_names_change_nothing(data, model, tmp_path):
         shutil.copytree(data / "test" / old, tmp_path / "test" / new)
     other = dht.train(tmp_path)
     assert other.manifest.metrics["test"]["accuracy"] == 0
-    assert other.file.members["weights.safetensors"] == model.file.members["weights.safetensors"]
+    assert other.file.members["head.onnx"] == model.file.members["head.onnx"]
     assert other.manifest.thresholds[0].pass_below == model.manifest.thresholds[0].pass_below
 
 
@@ -74,9 +78,11 @@ def test_one_image_a_class_trains_and_passes_nothing(tmp_path):
 
 
 def test_mistakes_are_named(tmp_path):
-    write_set(tmp_path, {"good": 3})
-    with pytest.raises(dht.DHTError, match="two classes or more, and only 'good'"):
-        dht.train(tmp_path)
+    with pytest.raises(dht.DHTError, match=r"only 'pit' has images.*--good-only"):
+        dht.train(write_set(tmp_path / "pits", {"pit": 3}))
+    with pytest.raises(dht.DHTError, match="one good part cannot show"):
+        dht.train(write_set(tmp_path / "lone", {"good": 1}))
+    tmp_path = write_set(tmp_path / "data", {"good": 3})
     save(tmp_path / "pit/deep.png", picture().astype(np.uint16))
     with pytest.raises(dht.DHTError, match=r"deep\.png is 16-bit, but most images are 8-bit"):
         dht.train(tmp_path)
@@ -84,12 +90,15 @@ def test_mistakes_are_named(tmp_path):
         dht.train(tmp_path, effort="huge")
 
 
-def test_mvtec_folders_train_on_their_defects(tmp_path):
+def test_mvtec_folders_train_on_good_parts_and_test_on_the_rest(tmp_path):
     write_set(tmp_path / "train", {"good": 8})
     write_set(tmp_path / "test", {"good": 4, "pit": 8}, start=50)
     save(tmp_path / "ground_truth/pit/50_mask.png", np.eye(96, dtype=np.uint8) * 255)
-    model = dht.train(tmp_path)
-    assert (model.classes, len(model.manifest.trained_on)) == (["good", "pit"], 20)
+    model = dht.train(tmp_path, size=96)
+    assert (model.classes, len(model.manifest.trained_on)) == (["good"], 8)
+    assert model.manifest.metrics["test"]["escapes"]["parts"] == 8
+    pooled = take_in(find_samples(tmp_path), Options(test_fraction=0.25)).labelled
+    assert (pooled.classes, len(pooled.pictures)) == (["good", "pit"], 15)
 
 
 def test_with_no_good_class_nothing_passes(tmp_path):
@@ -103,9 +112,57 @@ def test_a_second_run_computes_no_features(data, model, monkeypatch):
     assert dht.train(data).file.members["head.onnx"] == model.file.members["head.onnx"]
 
 
+def features_of(data):
+    labelled = take_in(find_samples(data), Options()).labelled
+    canvas = Preprocessing(depth="uint8", channels=1, low=0, high=255, height=64, width=64)
+    return features.Features(
+        dht.create_model(), canvas, torch.device("cpu"), with_patches=False
+    ), labelled
+
+
+def test_damaged_files_in_the_cache_are_computed_again(data):
+    source, labelled = features_of(data)
+    source.compute(labelled.pictures)
+    whole = {path: path.read_bytes() for path in source.folder.iterdir()}
+    for number, (path, content) in enumerate(whole.items()):
+        path.write_bytes([bytes(len(content)), content[:-9], b"", content[1:] + b"x"][number % 4])
+    features_of(data)[0].compute(labelled.pictures)
+    assert all(
+        path.read_bytes() == whole[path]
+        for path in (source.folder / p.digest for p in labelled.pictures)
+    )
+
+
+def test_a_fold_is_standardized_without_the_images_that_it_validates_on(data):
+    source, labelled = features_of(data)
+    source.compute(labelled.pictures)
+    pooled = Pooled(source, labelled, None)
+    cells = torch.cat([c for _, c, _ in source.chunks(labelled.pictures, np.arange(88))])
+    for fold, statistics in zip(labelled.held.T, pooled.statistics, strict=False):
+        deviation, mean = torch.std_mean(cells[~fold].flatten(0, 2), 0, correction=0)
+        torch.testing.assert_close(
+            statistics.centre / pooled.scale + pooled.centre, mean, atol=1e-3, rtol=0
+        )
+        torch.testing.assert_close(
+            1 / (statistics.scale * pooled.scale), deviation.clamp_min(0.02), atol=1e-3, rtol=0
+        )
+
+
+def test_an_answer_in_review_replaces_a_training_label(data, tmp_path, monkeypatch):
+    answers = [
+        Sample(shutil.copy(data / "train/good/0.png", tmp_path / "a.png"), "Scratch", "train"),
+        Sample(shutil.copy(data / "train/pit/0.png", tmp_path / "b.png"), "OK", "train"),
+        Sample(save(tmp_path / "c.png", picture("stain")), "stain", "train"),
+    ]
+    monkeypatch.setattr(intake, "corrections", lambda _: answers)
+    labelled = take_in(find_samples(data), Options(corrections=tmp_path)).labelled
+    counts = Counter(picture.sample.label for picture in labelled.pictures)
+    assert counts == {"good": 40, "pit": 23, "scratch": 25, "stain": 1}
+
+
 def test_the_batched_path_for_a_gpu_agrees_with_the_engine():
     tiled = Preprocessing(depth="uint8", channels=1, low=0, high=255, height=64, width=800)
-    source = features.Features.of(dht.create_model(), tiled, torch.device("cpu"))
+    source = features.Features(dht.create_model(), tiled, torch.device("cpu"), with_patches=True)
     canvases = [tiled.canvas(picture("pit", n, (64, 800))[..., None]) for n in range(3)]
     np.testing.assert_allclose(
         list(source.describe_in_torch(canvases)), list(source.describe(canvases)), atol=2e-3

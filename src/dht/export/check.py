@@ -14,7 +14,7 @@ from dht.runtime import engines
 from dht.runtime.model import Model
 
 Runner = Callable[[np.ndarray], dict[str, np.ndarray]]
-TOLERANCE = {False: 0.002, True: 0.25}  # of a probability, and of novelty's ratio; by INT8 or not
+TOLERANCE = {False: 0.002, True: 0.25}  # of a probability, and of novelty; by INT8 or not
 LEAST_FAMILIAR = 10  # images that an INT8 graph must be checked on
 
 
@@ -58,13 +58,14 @@ def _as_a_client_sends(pixels: np.ndarray, channels: int) -> np.ndarray:
 
 def _difference(ours: Prediction, theirs: dict[str, np.ndarray], tolerance: float) -> str | None:
     probabilities = np.array(list((ours.probabilities or {}).values()))
+    novelty = ours.novelty or 0
+    is_familiar = novelty <= 1
     for row, decision in enumerate(theirs["decision"]):
         if DECISIONS[decision] != ours.decision:
             return f"decides '{DECISIONS[decision]}' and the model '{ours.decision}'"
-        is_familiar = (ours.novelty or 0) <= 1
         if is_familiar and theirs["probabilities"][row].argmax() != probabilities.argmax():
             return "gives another label than the model"
-        gap = abs(theirs["novelty"][row] / (ours.novelty or 1) - 1)
+        gap = abs(theirs["novelty"][row] - novelty) / max(novelty, 1)
         if is_familiar or tolerance < 0.1:
             gap = max(gap, np.abs(theirs["probabilities"][row] - probabilities).max())
         if not gap <= tolerance:

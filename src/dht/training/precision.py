@@ -5,6 +5,7 @@ import math
 from dht.core import progress
 from dht.core.parallel import ordered_map
 from dht.core.records import Drift
+from dht.data.camera import SHIFT, moved
 from dht.data.decode import decode
 from dht.data.survey import Picture
 from dht.runtime import engines
@@ -27,7 +28,8 @@ def with_drift(model: Model, labelled: Labelled) -> Model:
         return settled >= LEAST_SETTLED * len(held_out)
 
     def both_ways(picture: Picture) -> tuple[Scores, Scores]:
-        pixels = decode(picture.sample.path)
+        # Moved, since the model remembers its training images, and not the ones that it will see.
+        pixels = moved(decode(picture.sample.path), SHIFT, SHIFT, 0, mirror=True)
         plain, quick = (
             model.measure(pixels, None, "throughput", way)[0] for way in ("f32", "bf16")
         )

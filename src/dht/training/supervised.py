@@ -64,7 +64,7 @@ class UnderHeads(nn.Module):
 class OnCanvases(nn.Module):
     """A backbone under its own linear head."""
 
-    def __init__(self, backbone: DHT) -> None:
+    def __init__(self, backbone: nn.Module) -> None:
         super().__init__()
         self.backbone = backbone
 

@@ -17,6 +17,7 @@ from dht.models.extractor import SHADES
 
 CONTEXT = 128  # of a patch's features, which are also averaged over its neighbours
 AT_ONCE = 8192  # patches, so that a large image needs little memory
+NEAREST = 20.0  # how sharply a component is chosen: a hard choice would make scores jump
 FOCUS = 12.0  # how sharply an anomaly's appearance is taken from its strongest patches
 
 
@@ -67,7 +68,7 @@ class Mixture(nn.Module):
         apart = (self.means * self.means).sum(1) - 2 * z @ self.means.T
         squared = ((z * z).sum(-1) + rest)[..., None] + apart - forgiven
         distances = squared.clamp_min(1e-2).log() + self.surprise[places]
-        return distances.amin(-1), z - self.means[distances.argmin(-1)]
+        return distances.amin(-1), z - (-NEAREST * distances).softmax(-1) @ self.means
 
 
 def evidence_of(z: Tensor, residual: Tensor, distance: Tensor, shades: Tensor) -> Tensor:

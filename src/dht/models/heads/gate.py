@@ -13,8 +13,11 @@ def distances(means: Tensor, known: Tensor) -> Tensor:
 
 def camera_measures(patches: Tensor, black: Tensor | float) -> Tensor:
     """(batch, 3): brightness, contrast and sharpness. `black` is where no light lies on 0..1."""
-    level, coarse, fine = patches[..., -SHADES:].flatten(1, 2).mean(1).split(1, 1)
-    return torch.cat([level - black, coarse, fine / (coarse + 1e-4)], 1)
+    shades = patches[..., -SHADES:].flatten(1, 2)
+    level, contrast, _ = shades.mean(1).split(1, 1)
+    # In logs, plain areas count as much as edges, and they show blur and noise best.
+    coarse, fine = (shades[..., 1:].abs() + 1e-3).log().mean(1).split(1, 1)
+    return torch.cat([level - black, contrast, (fine - coarse).exp()], 1)
 
 
 class Gate(nn.Module):

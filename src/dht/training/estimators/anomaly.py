@@ -34,6 +34,7 @@ DISTRUSTED = 0.03  # of the parts, the most unusual, are not learnt from: some m
 IMPLANTED, IMPLANTED_PIXELS = 112, 20e6  # images, and canvas pixels in them
 VISIBLE = 0.02  # the mean change of a patch from which it counts as flawed
 EDGE, CHANGED_EDGE = 0.96, 0.91  # good images that score under 1: as they are, and changed
+REACH = 3  # times as far out as 85% of them lie, so that a bad part among few is not the edge
 LEAST_SPAN = 0.1  # in log distance, between a typical good part and the edge
 
 
@@ -213,12 +214,12 @@ def _calibrate(
     is_measured = is_measured if is_measured.sum() >= 4 else labelled.is_good
     plain, changed = (scores[is_measured & (labelled.is_copy == side)] for side in (False, True))
     typical = float(np.median(plain))
-    edges = [
-        np.quantile(each, share, method="weibull")
+    spans = [
+        min(np.quantile(each, share, method="weibull") - typical, REACH * (np.quantile(each, 0.85) - typical))
         for each, share in ((plain, EDGE), (changed, CHANGED_EDGE))
         if len(each)
     ]
-    gain = 1 / max(LEAST_SPAN, float(max(edges)) - typical)
+    gain = 1 / max(LEAST_SPAN, float(max(spans)))
     for model, tolerance in zip(models, tolerances, strict=True):
         model.tolerance.copy_(tolerance + typical)
         model.gain.fill_(gain)

@@ -6,7 +6,8 @@ import numpy as np
 from dht.data.camera import like
 
 COARSE = 64  # pixels a side of the map from which places are drawn
-FITTING_AREA = 192 * 192  # canvas pixels for each flaw
+FITTING_AREA = 160 * 160  # canvas pixels for each flaw
+FRACTURES = 0.25  # the share of those flaws
 
 
 def places(image: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -42,6 +43,21 @@ def _irregular(radius: int, rng: np.random.Generator, *, is_crack: bool) -> np.n
     return (opacity.clip(0, 1) * (inside > 0)).astype(np.float32)[..., None]
 
 
+def _fracture(canvas: np.ndarray, y: int, x: int, rng: np.random.Generator) -> None:
+    """A long, thin and jagged line through that place, mostly dark, which may leave the image."""
+    steps = int(rng.integers(6, 24))
+    angles = (
+        rng.uniform(0, np.pi) + rng.normal(0, 0.12, steps).cumsum() + rng.normal(0, 0.25, steps)
+    )
+    path = 6 * np.stack([np.cos(angles), np.sin(angles)], 1).cumsum(0)
+    line = np.zeros(canvas.shape[:2], np.uint8)
+    points = ((path - path[steps // 2] + (x, y)) * 4).astype(np.int32)
+    cv2.polylines(line, [points], False, 255, int(rng.choice((1, 1, 2))), cv2.LINE_AA, 2)
+    on = line > 0
+    change = -canvas[on] * rng.uniform(0.25, 0.7) if rng.random() < 0.75 else rng.uniform(0.1, 0.3)
+    canvas[on] += line[on, None] / 255 * change
+
+
 def implant_for_fitting(
     canvas: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -49,6 +65,9 @@ def implant_for_fitting(
     each pixel changed."""
     flawed, (height, width) = canvas.copy(), canvas.shape[:2]
     for y, x in places(canvas, max(1, round(height * width / FITTING_AREA)), rng):
+        if rng.random() < FRACTURES:
+            _fracture(flawed, y, x, rng)
+            continue
         radius = min(int(np.exp(rng.uniform(np.log(5), np.log(48)))), min(height, width) // 3)
         patch, kind = flawed[_square(canvas, y, x, radius)], rng.integers(5)
         if kind <= 1:

@@ -100,11 +100,13 @@ def _on_the_scores(manifest: Manifest) -> list[Clause]:
     is_sure = above("defect_score", thresholds.reject_above)
     rejects = [Clause((is_defect, is_sure), "reject", "looks like '{label}'")]
     if manifest.has_anomaly_model:
-        untaught = Clause((above("is_anomaly", 0.5), is_sure), "reject", "unlike the good parts")
-        unlike = Clause(
-            (is_good, above("anomaly_score", 1)), "review", "not quite like the good parts"
-        )
-        clauses = [untaught, *rejects, unlike, unfamiliar]
+        is_untaught = above("is_anomaly", 0.5)
+        untaught = Clause((is_untaught, is_sure), "reject", "unlike the good parts")
+        unlike = [
+            Clause(when, "review", "not quite like the good parts")
+            for when in ((is_untaught,), (is_good, above("anomaly_score", 1)))
+        ]
+        clauses = [untaught, *rejects, *unlike, unfamiliar]
     else:  # a classifier alone says nothing sure of an image unlike its own
         clauses = [unfamiliar, *rejects]
     if thresholds.pass_below is not None:

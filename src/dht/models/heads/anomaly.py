@@ -18,6 +18,8 @@ from dht.models.extractor import SHADES
 CONTEXT = 128  # of a patch's features, which are also averaged over its neighbours
 AT_ONCE = 8192  # patches, so that a large image needs little memory
 NEAREST = 20.0  # how sharply a component is chosen: a hard choice would make scores jump
+VOTE, SURE = 0.4, 6.0  # the discriminator's greatest say, and the logit at which it nears that
+OVERALL = 0.3  # of an image's mean log distance is put down to the camera, and taken off
 FOCUS = 12.0  # how sharply an anomaly's appearance is taken from its strongest patches
 
 
@@ -77,12 +79,15 @@ def evidence_of(z: Tensor, residual: Tensor, distance: Tensor, shades: Tensor) -
 
 
 class Discriminator(nn.Module):
-    def __init__(self, weight: Tensor, bias: Tensor, out: Tensor) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor, out: Tensor, shift: Tensor) -> None:
         super().__init__()
         self.weight, self.bias, self.out = nn.Buffer(weight), nn.Buffer(bias), nn.Buffer(out)
+        self.shift = nn.Buffer(shift)
 
     def forward(self, evidence: Tensor) -> Tensor:
-        return (F.gelu(evidence @ self.weight + self.bias) @ self.out[:, None])[..., 0]
+        """What it adds to the log distance. That is bounded: it has seen no real defect."""
+        logits = (F.gelu(evidence @ self.weight + self.bias) @ self.out[:, None])[..., 0]
+        return VOTE * ((logits + self.shift) / SURE).tanh()
 
 
 class Anomalies(NamedTuple):
@@ -123,7 +128,7 @@ class AnomalyModel(nn.Module):
             distances.append(distance)
             residuals.append(residual)
         raw = torch.cat(distances, 1).reshape(-1, 1, rows, cols)
-        raw = (raw + smoothed(raw)) / 2
+        raw = (raw + smoothed(raw)) / 2 - OVERALL * raw.mean((2, 3), keepdim=True)
         appearance = ((FOCUS * raw.flatten(2)).softmax(2) @ torch.cat(residuals, 1))[:, 0]
         maps = (raw[:, 0] - self.tolerance) * self.gain
         return Anomalies(maps, image_score(maps), F.normalize(appearance, dim=1))

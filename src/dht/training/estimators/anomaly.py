@@ -32,7 +32,7 @@ FOLDS = 5
 IMAGES, PATCHES = 600, 48_000  # sampled to fit on
 DISTRUSTED = 0.03  # of the parts, the most unusual, are not learnt from: some may be bad
 IMPLANTED, IMPLANTED_PIXELS = 112, 20e6  # images, and canvas pixels in them
-VISIBLE = 0.02  # the mean change of a patch from which it counts as flawed
+VISIBLE = 0.015  # the mean change of a patch from which it counts as flawed
 EDGE, CHANGED_EDGE = 0.96, 0.91  # good images that score under 1: as they are, and changed
 REACH = 3  # times as far out as 85% of them lie, so that a bad part among few is not the edge
 LEAST_SPAN = 0.1  # in log distance, between a typical good part and the edge
@@ -215,7 +215,10 @@ def _calibrate(
     plain, changed = (scores[is_measured & (labelled.is_copy == side)] for side in (False, True))
     typical = float(np.median(plain))
     spans = [
-        min(np.quantile(each, share, method="weibull") - typical, REACH * (np.quantile(each, 0.85) - typical))
+        min(
+            np.quantile(each, share, method="weibull") - typical,
+            REACH * (np.quantile(each, 0.85) - typical),
+        )
         for each, share in ((plain, EDGE), (changed, CHANGED_EDGE))
         if len(each)
     ]

@@ -17,7 +17,9 @@ from dht.training.labelled import Labelled
 
 BRANCHES = "peak", "mean", "outlier", "anomaly", "anomaly score"
 LEVELS, LEVELS_HANDICAP = "levels only", 0.1  # in log loss
-TRUST = 3.0  # log prior odds for a blend that is all anomaly score, which needs no labels
+# Log prior odds for a blend that is all anomaly score, and the defective images that halve them.
+# A map fitted to a handful of defects adds more noise than their validation can show.
+TRUST, FEW = 14.0, 15
 UNSURE, UNTESTED_GAIN = 0.15, 3.0  # of each branch, and of that score, where nothing validates
 
 
@@ -94,7 +96,8 @@ def _blend(
 
     chosen = [min(each, key=loss_of) for each in candidates]
     logits, prior = torch.stack([each.logits[rows] for each in chosen]), torch.zeros(len(chosen))
-    prior[-1] = TRUST * has_score
+    defects = int((~labelled.is_good & ~labelled.is_copy).sum())
+    prior[-1] = has_score * TRUST / (1 + (defects / FEW) ** 2)
     blend = validation.blend(logits, prior)
     gain, shift = validation.rescale(torch.tensordot(blend, logits, 1))
     return chosen, blend * gain, shift

@@ -9,7 +9,6 @@ from dht.models.heads.anomaly import Discriminator
 HIDDEN, STEPS, RATE = 64, 300, 3e-3
 GOOD, HARD, FLAWED = 256, 128, 128  # patches in a batch
 HARDEST = 0.02  # the share of good patches, the most distant, from which the hard ones are drawn
-WEIGHT = 0.06  # of its logit, beside the log distance
 
 
 def fit_discriminators(
@@ -58,6 +57,6 @@ def fit_discriminators(
             optimizer.step()
     weights, biases = weight.detach().split(HIDDEN, 1), bias.detach().split(HIDDEN)
     return [
-        Discriminator(w.contiguous(), b - centre @ w, WEIGHT * o)
-        for w, b, o in zip(weights, biases, out.detach(), strict=True)
+        Discriminator(w.contiguous(), b - centre @ w, o, s)
+        for w, b, o, s in zip(weights, biases, out.detach(), shift.detach(), strict=True)
     ]

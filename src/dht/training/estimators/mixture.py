@@ -6,7 +6,7 @@ from torch import Tensor
 
 from dht.models.heads.anomaly import Mixture, Whitening, smoothed
 
-RANK, SHRINKAGE = 192, 0.5  # the latter of the mean variance, added in every direction
+RANK, SHRINKAGE = 192, 1.5  # the latter of the mean variance, added in every direction
 COMPONENTS, AXES = 40, 24
 PATCHES_EACH = 600  # that a component needs, on average
 LEAST_PARTS = 0.05  # the share of parts that must show a component: hidden defects get none

@@ -104,25 +104,25 @@ def test_the_fold_that_judges_fine_tuning_plays_no_part_in_it(hard, monkeypatch)
     assert len(judges) and not set(judges) & set(seen[0].parts)
 
 
-def ridged(label, index):
-    """Faint sawtooth ridges under noise. The classes differ in which flank is the steep one."""
+def holes(label, index):
+    """Two holes at any place and angle. The classes differ only in how far apart they are."""
     rng = np.random.default_rng([index, *label.encode()])
-    saw = (np.arange(64) + rng.integers(8)) % 8 / 7 - 0.5
-    saw = saw if label == "left" else saw[::-1]
-    return rng.normal(128 + RIDGES * saw, 25, (64, 64)).clip(0, 255).astype(np.uint8)
-
-
-RIDGES = 12
+    image, centre = rng.normal(128, 10, (64, 64)).astype(np.uint8), rng.integers(14, 50, 2)
+    angle = rng.uniform(0, np.pi)
+    half = (5 if label == "near" else 7) * np.array([np.cos(angle), np.sin(angle)])
+    for hole in (centre - half, centre + half):
+        cv2.circle(image, hole.astype(int).tolist(), 2, 50, -1)
+    return image
 
 
 def test_fine_tuning_that_helps_is_kept(tmp_path):
-    fit = frozen(write_set(tmp_path, {"left": 100, "right": 100}, ridged))
-    tuned, record = supervised.fine_tune(fit, Options(effort="best", epochs=12), None)
+    fit = frozen(write_set(tmp_path, {"near": 150, "far": 150}, holes))
+    tuned, record = supervised.fine_tune(fit, Options(effort="best", epochs=20), None)
     assert record.kept and tuned.labelled.held.shape[1] == 1
 
     def accuracy(fit):
-        labels = ["left", "right"] * 100
-        images = (ridged(label, 500 + n)[..., None] for n, label in enumerate(labels))
+        labels = ["near", "far"] * 100
+        images = (holes(label, 500 + n)[..., None] for n, label in enumerate(labels))
         grids = fit.features.describe(map(fit.features.preprocessing.canvas, images))
         found = Logits(fit, -1)(torch.from_numpy(np.stack(list(grids)))).argmax(1)
         return np.mean(np.array(fit.labelled.classes)[found] == labels)

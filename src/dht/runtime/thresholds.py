@@ -15,6 +15,7 @@ from dht.runtime.manifest import Limits, Manifest, Scores, Thresholds, now
 LEAST_TAIL = 0.25  # in log odds: a few like scores are no proof of a short tail
 UNKNOWN_TAIL = 2.0
 CLEARLY = 0.2  # of the way from the lowest defect down to a typical good part
+MOST_GOOD = 0.95  # the share of good parts that a wider margin must leave below it
 SPARED = 0.005  # of good parts, which is what a margin may send to review
 
 
@@ -62,7 +63,10 @@ def _pass_below(manifest: Manifest, good: str, limits: Limits) -> float | None:
     candidates, typical = [0.0], float(np.median(goods)) if len(goods) else -math.inf
 
     def clearly_below(score: float) -> float:
-        return score - CLEARLY * min(max(score - typical, LEAST_TAIL), 2 * UNKNOWN_TAIL)
+        """Half of the way to a typical good part, where few good parts lie that high."""
+        gap = min(max(score - typical, LEAST_TAIL), 4 * UNKNOWN_TAIL)
+        free = np.quantile(goods, MOST_GOOD) + LEAST_TAIL if len(goods) else -math.inf
+        return min(score - CLEARLY * gap, max(score - gap / 2, float(free)))
 
     if manifest.least_lone_defect is not None:
         candidates.append(clearly_below(manifest.least_lone_defect))

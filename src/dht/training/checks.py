@@ -12,7 +12,7 @@ from dht.runtime.outlook import outlook
 from dht.training.assemble import Assembled
 from dht.training.detection import detection_curve
 from dht.training.fit import Fit
-from dht.training.labelled import ChangedPicture, Labelled
+from dht.training.labelled import Labelled
 
 SUSPECT_ABOVE, MOST_SUSPECTS = 1.25, 100  # an anomaly score; images
 ENOUGH_GOOD = 200  # parts
@@ -29,10 +29,7 @@ def _suspects(labelled: Labelled, predictions: list[Prediction]) -> list[Suspect
 
 
 def _camera_trials(labelled: Labelled, predictions: list[Prediction]) -> list[CameraTrial]:
-    by_change = {"no change": np.unique(labelled.original_rows()).tolist()}
-    for row, picture in enumerate(labelled.pictures):
-        if isinstance(picture, ChangedPicture):
-            by_change.setdefault(picture.change.name, []).append(row)
+    by_change = {"no change": np.unique(labelled.original_rows())} | labelled.rows_by_change()
     passed = np.array([result.decision == "pass" for result in predictions])
     is_held, trials = labelled.unseen_by < labelled.held.shape[1], []
     for change, rows in by_change.items():

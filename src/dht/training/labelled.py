@@ -103,6 +103,13 @@ class Labelled:
         changed = (each for each in self.pictures if isinstance(each, ChangedPicture))
         return np.array([row_of[picture.original] for picture in changed], int)
 
+    def rows_by_change(self) -> dict[str, np.ndarray]:
+        found: dict[str, list[int]] = {}
+        for row, picture in enumerate(self.pictures):
+            if isinstance(picture, ChangedPicture):
+                found.setdefault(picture.change.name, []).append(row)
+        return {name: np.array(rows) for name, rows in found.items()}
+
     def only_fold(self, fold: int) -> "Labelled":
         return replace(self, held=self.held[:, fold : fold + 1])
 

@@ -26,7 +26,7 @@ PLENTY = 100  # parts in every class, from which a clean validation is trusted
 ENLARGED_PIXELS = {"fast": 400e6, "balanced": 800e6, "best": 2000e6}  # in all the images
 GOOD_PARTS_SIDE, MOST_SHRUNK = 384, 2.5  # without defects to choose by: a side, and a factor
 FEW_DEFECTS = 16  # parts, below which they do not choose the size unless the choice is clear
-FEW_ERRORS = 0.1  # the balanced error at which those stop the search
+UNSEEN = 0.25  # a balanced error at which the defects may not be visible yet
 MAX_ENLARGED = 672  # the side beyond which no image is enlarged
 
 
@@ -122,7 +122,7 @@ def _is_preferred(larger: Fit, smaller: Fit, *, is_enlarged: bool, has_few: bool
     validation did not hold, and a larger one costs time."""
     advantage, noise = larger.validation.advantage(larger.logits, smaller.logits)
     if has_few:
-        return advantage > 2 * noise + NEGLIGIBLE and larger.error < smaller.error
+        return advantage > 2 * noise + NEGLIGIBLE and larger.error <= smaller.error
     if is_enlarged:
         return advantage > NEGLIGIBLE and larger.error <= smaller.error
     return advantage > -2 * noise - NEGLIGIBLE
@@ -170,9 +170,9 @@ def choose_size(
             has_plenty or side >= canvases.native or (len(fits) > 1 and _is_clean(fits[-2]))
         )
         is_enough = has_few and (
-            fit.error <= FEW_ERRORS or fit is not best or side >= canvases.native
+            side >= canvases.native or (fit is not best and best.error < UNSEEN)
         )
-        if (_is_clean(fit) and is_trusted) or is_enough or not has_time():
+        if (_is_clean(fit) and (is_trusted or has_few)) or is_enough or not has_time():
             break
     assert best is not None
     return best, [

@@ -15,8 +15,6 @@ from torch import Tensor, nn
 
 from dht.models.heads.anomaly import Anomalies
 
-ANOMALY_SHARPNESS = 3.0  # of that pool, per unit of the anomaly score
-
 
 def outlier_score(cells: Tensor, usual: Tensor) -> Tensor:
     """The log of a cell's squared Mahalanobis distance. `usual` spans the common variation."""
@@ -24,9 +22,9 @@ def outlier_score(cells: Tensor, usual: Tensor) -> Tensor:
     return ((cells * cells).sum(-1) - (explained * explained).sum(-1)).clamp_min(1e-3).log()
 
 
-def anomaly_favour(maps: Tensor) -> Tensor:
+def by_cell(maps: Tensor) -> Tensor:
     """(batch, cells): each cell takes its most anomalous patch."""
-    return ANOMALY_SHARPNESS * F.max_pool2d(maps[:, None], 2).flatten(1)
+    return F.max_pool2d(maps[:, None], 2).flatten(1)
 
 
 def anomaly_evidence(scores: Tensor) -> Tensor:
@@ -55,7 +53,7 @@ class Classifier(nn.Module):
         centre: Tensor,
         scale: Tensor,
         usual: Tensor,
-        sharpness: Tensor,
+        sharpness: Tensor,  # (2,): of the outlier pool, and of the anomaly pool
         weight: Tensor,  # (features, pools * classes): peak, mean, outlier and anomaly
         peak_gain: Tensor,
         score_gain: Tensor,  # (classes,), of the anomaly score
@@ -71,12 +69,13 @@ class Classifier(nn.Module):
         rows, cols, dim = (int(side) for side in grid.shape[1:])
         cells = (grid.reshape(-1, rows * cols, dim) - self.centre) * self.scale
         outliers = outlier_score(cells.detach(), self.usual)
-        favour = outliers * self.sharpness
+        favour = outliers * self.sharpness[0]
         for_peak, for_mean, for_outliers, *rest = (cells @ self.weight).split(len(self.bias), -1)
         logits = for_mean.mean(1) + soft_pool(for_outliers, favour) + self.bias
         logits = logits + self.peak_gain * peak_pool(for_peak, rows * cols)
         if anomalies:
-            logits = logits + soft_pool(rest[0], anomaly_favour(anomalies.map)) - rest[0].mean(1)
+            anomalous = by_cell(anomalies.map) * self.sharpness[1]
+            logits = logits + soft_pool(rest[0], anomalous) - rest[0].mean(1)
             logits = logits + anomaly_evidence(anomalies.score)[:, None] * self.score_gain
         # With few defects to learn from, the outliers may show one that the peak's map misses.
         return Classes(logits, outliers.amax(1), for_peak + favour[..., None])

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from dht.models.extractor import unpack
 from dht.models.heads.anomaly import Anomalies, AnomalyModel
-from dht.models.heads.classifier import ANOMALY_SHARPNESS, Classes, Classifier, peak_pool
+from dht.models.heads.classifier import Classes, Classifier, peak_pool
 from dht.models.heads.gate import Gate, camera_measures
 
 SLOPE = 8.0  # log odds for each unit of the anomaly score
@@ -102,7 +102,7 @@ class Head(nn.Module):
         defect = (classes.logits - 1e4 * self.is_good).argmax(1, keepdim=True)
         chosen = (defect == torch.arange(len(self.is_good))).to(classes.maps.dtype)
         heat = (classes.maps @ chosen[..., None]).reshape(-1, *map(int, cells.shape[1:3]))
-        if anomalies:
+        if anomalies and self.classifier:
             heat = F.interpolate(heat[:, None], scale_factor=2, mode="bilinear")[:, 0]
-            heat = heat + ANOMALY_SHARPNESS * anomalies.map
+            heat = heat + self.classifier.sharpness[1] * anomalies.map
         return (heat - heat.amax((1, 2), keepdim=True)).exp()

@@ -33,7 +33,8 @@ IMAGES, PATCHES = 600, 48_000  # sampled to fit on
 DISTRUSTED = 0.03  # of the parts, the most unusual, are not learnt from: some may be bad
 IMPLANTED, IMPLANTED_PIXELS = 112, 20e6  # images, and canvas pixels in them
 VISIBLE = 0.015  # the mean change of a patch from which it counts as flawed
-EDGE, CHANGED_EDGE = 0.96, 0.91  # good images that score under 1: as they are, and changed
+EDGE, CHANGED_EDGE = 0.96, 0.88  # good images that score under 1: as given, and under each change
+LEAST_COPIES = 12  # under a change, to measure it by itself
 REACH = 3  # times as far out as 85% of them lie, so that a bad part among few is not the edge
 LEAST_SPAN = 0.1  # in log distance, between a typical good part and the edge
 
@@ -212,17 +213,19 @@ def _calibrate(
         maps[unseen_by == number] -= tolerance
     scores, is_measured = image_score(maps).numpy(), labelled.is_good & labelled.held.any(1)
     is_measured = is_measured if is_measured.sum() >= 4 else labelled.is_good
-    plain, changed = (scores[is_measured & (labelled.is_copy == side)] for side in (False, True))
-    typical = float(np.median(plain))
-    spans = [
-        min(
-            np.quantile(each, share, method="weibull") - typical,
-            REACH * (np.quantile(each, 0.85) - typical),
+    typical = float(np.median(scores[is_measured & ~labelled.is_copy]))
+
+    def span(rows: np.ndarray, share: float) -> float:
+        reached = scores[rows] - typical
+        return min(
+            np.quantile(reached, share, method="weibull"), REACH * np.quantile(reached, 0.85)
         )
-        for each, share in ((plain, EDGE), (changed, CHANGED_EDGE))
-        if len(each)
-    ]
-    gain = 1 / max(LEAST_SPAN, float(max(spans)))
+
+    changed = [rows[is_measured[rows]] for rows in labelled.rows_by_change().values()]
+    if changed and min(map(len, changed)) < LEAST_COPIES:
+        changed = [np.concatenate(changed)]
+    spans = [span(rows, CHANGED_EDGE) for rows in changed if len(rows)]
+    gain = 1 / max(LEAST_SPAN, span(is_measured & ~labelled.is_copy, EDGE), *spans)
     for model, tolerance in zip(models, tolerances, strict=True):
         model.tolerance.copy_(tolerance + typical)
         model.gain.fill_(gain)

@@ -20,6 +20,7 @@ LEVELS, LEVELS_HANDICAP = "levels only", 0.1  # in log loss
 # Log prior odds for a blend that is all anomaly score, and the defective images that halve them.
 # A map fitted to a handful of defects adds more noise than their validation can show.
 TRUST, FEW = 14.0, 15
+DOUBTFUL = 0.2  # the other branches' balanced error, from which those odds hold in full
 UNSURE, UNTESTED_GAIN = 0.15, 3.0  # of each branch, and of that score, where nothing validates
 
 
@@ -96,8 +97,11 @@ def _blend(
 
     chosen = [min(each, key=loss_of) for each in candidates]
     logits, prior = torch.stack([each.logits[rows] for each in chosen]), torch.zeros(len(chosen))
-    defects = int((~labelled.is_good & ~labelled.is_copy).sum())
-    prior[-1] = has_score * TRUST / (1 + (defects / FEW) ** 2)
+    if has_score:
+        learnt = validation.blend(logits[:-1], prior[:-1])
+        doubt = min(1, validation.error(torch.tensordot(learnt, logits[:-1], 1)) / DOUBTFUL)
+        defects = int((~labelled.is_good & ~labelled.is_copy).sum())
+        prior[-1] = TRUST * doubt / (1 + (defects / FEW) ** 2)
     blend = validation.blend(logits, prior)
     gain, shift = validation.rescale(torch.tensordot(blend, logits, 1))
     return chosen, blend * gain, shift

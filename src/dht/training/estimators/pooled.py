@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from dht.models.heads.anomaly import Anomalies
-from dht.models.heads.classifier import anomaly_favour, outlier_score, peak_pool, soft_pool
+from dht.models.heads.classifier import by_cell, outlier_score, peak_pool, soft_pool
 from dht.training.features import Features
 from dht.training.labelled import Labelled, evenly
 
@@ -20,7 +20,7 @@ SAMPLED_CELLS = 16_000  # for the statistics of what is usual
 USUAL_RANK = 128
 SHRINKAGE = 0.5  # of the mean variance, added in every direction
 DAMPING = 2.0  # a direction is damped from this many times the mean variance
-SHARPNESS = 1.5  # of the outlier pool, in standard deviations of the outlier score
+SHARPNESS = 1.5, 2.0  # of the outlier and anomaly pools, in standard deviations of their scores
 PEAK_RANK = 320
 PEAK_VALUES = 50_000_000  # floats that the peak fit may hold
 PEAK_IMAGES = 4000
@@ -71,7 +71,7 @@ class Pooled:
     def __init__(self, features: Features, labelled: Labelled, anomalies: Anomalies | None) -> None:
         self.features, self.labelled = features, labelled
         self.random = torch.Generator().manual_seed(0)
-        self._measure()
+        self._measure(anomalies)
         self._pool(anomalies)
 
     def _cells(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
@@ -79,7 +79,7 @@ class Pooled:
         for some, cells, _ in self.features.chunks(self.labelled.pictures, rows):
             yield some, (cells.flatten(1, 2) - self.centre) * self.scale
 
-    def _measure(self) -> None:
+    def _measure(self, anomalies: Anomalies | None) -> None:
         rows, sample = sample_cells(self.features, self.labelled)
         variance, self.centre = torch.var_mean(sample.flatten(0, 1), 0, correction=0)
         self.scale = scale_of(variance)
@@ -94,8 +94,10 @@ class Pooled:
             ours = means[torch.isin(fold, torch.tensor(others))]
             within = sum(scatters[other] for other in others) / (len(ours) * sample.shape[1])
             self.statistics.append(Statistics.of(ours, torch.as_tensor(within), self.scale))
-        spread = self.statistics[-1].outliers(sample).std(correction=0)
-        self.sharpness = SHARPNESS / spread.clamp_min(0.05)
+        outliers = self.statistics[-1].outliers(sample)
+        scores = outliers, by_cell(anomalies.map[evenly(rows, 200)]) if anomalies else outliers
+        spreads = torch.stack([each.std(correction=0) for each in scores])
+        self.sharpness = torch.tensor(SHARPNESS) / spreads.clamp_min(0.05)
 
     def _pool(self, anomalies: Anomalies | None) -> None:
         count, cells, dim = len(self.labelled.pictures), self.features.cells, self.features.cell_dim
@@ -115,10 +117,10 @@ class Pooled:
         for fit, statistics in enumerate(self.statistics):
             for rows, chunk in self._cells(np.flatnonzero(self.labelled.unseen_by == fit)):
                 outliers = statistics.outliers(chunk)
-                favour, self.outlier[rows] = outliers * self.sharpness, outliers.amax(1)
+                favour, self.outlier[rows] = outliers * self.sharpness[0], outliers.amax(1)
                 self.means[rows], self.by_outlier[rows] = chunk.mean(1), soft_pool(chunk, favour)
                 if anomalies:
-                    anomalous = anomaly_favour(anomalies.map[rows])
+                    anomalous = by_cell(anomalies.map[rows]) * self.sharpness[1]
                     self.by_anomaly[rows] = soft_pool(chunk, anomalous) - self.means[rows]
                     favour += anomalous
                 for row, image, order in zip(

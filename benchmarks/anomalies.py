@@ -22,10 +22,10 @@ GOOD_ONLY = [f"{name}-good" for name in "bottle transistor ksdd screw dagm1 elpv
 FEW = [f"{name}-few" for name in ("bottle", "ksdd", "dagm1", "transistor")]
 ONE_TYPE = ["bottle-one", "transistor-one"]
 CAMERA = {"ksdd": "ksdd.fast", "dagm1": "dagm1.fast", "bottle-good": "bottle-good.dht"}
-TIMED, TIMED_IMAGES = "bottle-good", 40
+TIMED = "bottle-good"
 
 
-def ours(case, name, good_alone=False, backbone="dht", tested=None):
+def ours(case, name, good_alone=False, backbone="dht"):
     from dht.training import pipeline
 
     train, test = suite.sides(suite.load(case))
@@ -36,7 +36,7 @@ def ours(case, name, good_alone=False, backbone="dht", tested=None):
     model.save(jobs.RUNS / f"{name}.dht")
     model.predict(sample.path for sample in test[:2])  # compiles
     start = time.perf_counter()
-    results = model.predict(sample.path for sample in test[:tested])
+    results = model.predict(sample.path for sample in test)
     canvas = model.manifest.preprocessing
     return {
         "scores": [result.defect_score for result in results],
@@ -138,7 +138,7 @@ def camera():
 
 
 def speed():
-    mine, theirs = (jobs.stored(f"speed.{method}") for method in ("dht", "patchcore"))
+    mine, theirs = jobs.stored("speed.dht"), jobs.stored(f"{TIMED}.patchcore")
     rows = [
         [title, *(f"{unit * run[key]:.0f}" for run in (mine, theirs))]
         + [f"**{theirs[key] / mine[key]:.1f}x**"]
@@ -175,8 +175,8 @@ def measure(wanted):
             jobs.run(f"{case}.dht", accuracy.ours, case, "fast")
         jobs.run(f"{case}.camera", under_changes, case, name)
     if "speed" in wanted:
-        jobs.run("speed.dht", ours, TIMED, "speed", False, "dht", TIMED_IMAGES)
-        jobs.run("speed.patchcore", peer, TIMED, (256, 256), TIMED_IMAGES)
+        jobs.run("speed.dht", ours, TIMED, "speed")
+        jobs.run(f"{TIMED}.patchcore", peer, TIMED)
 
 
 def main():

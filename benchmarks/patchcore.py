@@ -12,10 +12,9 @@ CORESET, BATCH = 0.01, 8
 
 
 @torch.no_grad()
-def patchcore(case, size=(256, 256), tested=None):
-    """Test scores and times. `tested` cuts the test rows short, for timing alone."""
+def patchcore(case, size=(256, 256)):
+    """Test scores, and times."""
     train, test = suite.sides(suite.load(case))
-    test = test[:tested]
     module = Patchcore(pre_processor=Patchcore.configure_pre_processor(tuple(size)))
     model, transform = module.model, module.pre_processor.transform
 

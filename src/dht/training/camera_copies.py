@@ -9,7 +9,7 @@ from dht.data.camera import CHANGES, LIGHT, Change
 from dht.data.preprocess import Preprocessing
 from dht.training.labelled import ChangedPicture, Labelled
 
-MOST, PIXELS = 32, 14e6  # for each change: copies, and canvas pixels in them
+MOST, PIXELS = 32, 16e6  # for each change: good copies, and canvas pixels in them
 
 
 def ordinary_changes(preprocessing: Preprocessing) -> list[Change]:
@@ -27,16 +27,11 @@ def ordinary_changes(preprocessing: Preprocessing) -> list[Change]:
 def with_copies(
     labelled: Labelled, changes: Sequence[Change], preprocessing: Preprocessing
 ) -> Labelled:
-    """Each change is applied to as many good images as defective ones, so that it tells nothing."""
+    """Defective images get copies too, so that a change tells nothing about the class."""
     affordable = PIXELS / (preprocessing.height * preprocessing.width)
-    each = max(2, round(min(MOST, affordable, len(labelled.pictures) / 3)))
-    everything = np.arange(len(labelled.pictures))
-    sides = [
-        rows for rows in (everything[labelled.is_good], everything[~labelled.is_good]) if len(rows)
-    ]
-    pairs = set()
-    for side in sides:
-        count = min(len(side), each // len(sides))
+    everything, pairs = np.arange(len(labelled.pictures)), set()
+    for side, share in ((everything[labelled.is_good], 1), (everything[~labelled.is_good], 0.5)):
+        count = min(len(side), max(1, round(min(share * MOST, share * affordable, len(side) / 2))))
         side = side[labelled.take(side).at_most(count * len(changes))]
         for number in range(len(changes)):
             turns = np.arange(number * count, (number + 1) * count)

@@ -9,7 +9,7 @@ from dht.models.heads.anomaly import Mixture, Whitening, smoothed
 RANK, SHRINKAGE = 192, 1.5  # the latter of the mean variance, added in every direction
 COMPONENTS, AXES = 40, 24
 PATCHES_EACH = 600  # that a component needs, on average
-LEAST_PARTS = 0.05  # the share of parts that must show a component: hidden defects get none
+LEAST_PARTS = 0.035  # the share of parts that must show a component: hidden defects get none
 PLACES = 24  # a side, at most, of the grid on which components are counted
 SURPRISE = 2.0  # in log distance, for a component that is never seen at a place
 

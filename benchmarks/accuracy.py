@@ -6,20 +6,23 @@ python -m benchmarks.accuracy --only none              # just write the table fr
 """
 
 import argparse
+import csv
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from benchmarks import jobs, suite
 from dht.core.sample import Dataset
-from dht.evaluation.metrics import classification
+from dht.evaluation.metrics import mean_interval
 
 PEERS = ("resnet18", "efficientnet_b0", "mobilenetv3")
 METHODS = [
     f"{p}.{way}.{size}" for way in ("frozen", "tuned") for size in ("224", "same") for p in PEERS
 ]
 RESPLIT = ("tile", "elpv")
+RECORDED = Path(__file__).with_name("recorded_peers.csv")  # docs/accuracy.md says how
 
 
 def ours(case, effort, backbone="dht", size=None):
@@ -79,38 +82,42 @@ def result(case, method):
     if (jobs.stored(f"{case}.dht") or {}).get("size") == [224, 224]:
         method = method.replace("same", "224")
     if run := jobs.stored(f"{case}.{method}"):
-        classes, index = np.unique([run["truth"], run["labels"]], return_inverse=True)
-        parts = [sample.group for sample in suite.sides(suite.load(case))[1]]
-        figures = classification(classes, *index, np.array(parts))
-        return run | {
-            "score": 100 * figures["balanced_accuracy"],
-            "interval": 100 * np.array(figures["balanced_accuracy_interval"]),
-        }
+        truth, groups = (
+            np.array(run["truth"]),
+            np.array([s.group for s in suite.sides(suite.load(case))[1]]),
+        )
+        rows = [truth == name for name in np.unique(truth)]
+        recalls = [np.mean((truth == run["labels"])[each]) for each in rows]
+        interval = mean_interval(recalls, [len(set(groups[each])) for each in rows])
+        return run | {"score": 100 * np.mean(recalls), "interval": 100 * np.array(interval)}
     return None
 
 
 def tables(cases):
-    runs = {m: [result(case, m) for case in cases] for m in ("dht", "effort.best", *METHODS)}
-    runs = {method: each for method, each in runs.items() if any(each)}
+    with RECORDED.open(newline="") as file:
+        recorded = {row.pop("case"): row for row in csv.DictReader(file)}
     rows, ratios = [], []
-    for index, (case, run) in enumerate(zip(cases, runs["dht"], strict=True)):
-        rivals = [
-            (each[index]["score"], m) for m, each in runs.items() if m in METHODS and each[index]
-        ]
-        score, method = max(rivals, default=(np.nan, ""))
-        ratios.append((101 - run["score"]) / (101 - score))
+    for case in cases:
+        run, known = result(case, "dht"), recorded.get(case, {})
+        fresh = [each["score"] for method in METHODS if (each := result(case, method))]
+        rivals = [float(score) for score in known.values() if score] + fresh
+        peers = float(known.get("reference", "nan")), max(rivals, default=np.nan)
+        ratios.append([(101 - run["score"]) / (101 - score) for score in peers])
         rows.append(
             [f"`{case}`", "**{:.1f}** ({:.1f} to {:.1f})".format(run["score"], *run["interval"])]
-            + ["{1}x{0}".format(*run["size"]), f"{score:.1f} `{method}`", f"{ratios[-1]:.2f}"]
+            + [
+                "{1}x{0}".format(*run["size"]),
+                "{cpu_seconds:.0f} s, {gigabytes:.1f} GB".format(**run),
+            ]
+            + [f"{score:.1f}; {ratio:.2f}" for score, ratio in zip(peers, ratios[-1], strict=True)]
         )
-    yield jobs.table(["Case", "dht (95% interval)", "Input", "Best peer", "Error ratio"], rows)
-    yield f"Geometric mean of the ratios: **{np.exp(np.log(ratios).mean()):.2f}**."
-    yield "Every method that has been run: balanced accuracy, CPU seconds of training, peak GB."
-    cell = "{score:.1f}<br>{cpu_seconds:.0f} s, {gigabytes:.1f}"
-    rows = [
-        [f"`{m}`", *(cell.format(**run) if run else "" for run in each)] for m, each in runs.items()
-    ]
-    yield jobs.table(["Method", *(f"`{case}`" for case in cases)], rows)
+    rows.append(
+        ["Geometric mean", "", "", "", *(f"**{r:.2f}**" for r in np.exp(np.log(ratios).mean(0)))]
+    )
+    header = ["Case", "dht (95% interval)", "Input", "CPU time and memory of training"]
+    yield jobs.table(
+        [*header, "Reference peer; error ratio", "Best of all peers; error ratio"], rows
+    )
     for case in cases:
         if run := jobs.stored(f"{case}.splits"):
             scores = [100 * split["balanced_accuracy"] for split in run["splits"]]
@@ -127,12 +134,7 @@ def main():
     args = parser.parse_args()
     for case in args.cases:
         measure(case, lambda method: any(word in method for word in args.only))
-    for marker, cases in (
-        ("suite", suite.CASES),
-        ("others", [c for c in args.cases if c not in suite.CASES]),
-    ):
-        if cases := [case for case in cases if jobs.stored(f"{case}.dht")]:
-            jobs.publish("accuracy.md", marker, "\n\n".join(tables(cases)))
+    jobs.publish("accuracy.md", "suite", "\n\n".join(tables(args.cases)))
 
 
 if __name__ == "__main__":

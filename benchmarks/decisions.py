@@ -1,9 +1,11 @@
 """Escapes, calibration, unknown defects, heatmaps and the audit, on the suite.
 
 python -m benchmarks.decisions      # it resumes, and shares its models with benchmarks.accuracy
+python -m benchmarks.decisions --quick      # only what needs no further training
 """
 
 import csv
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -114,7 +116,7 @@ def line_row(case, run):
     ]
 
 
-def report():
+def report(is_quick):
     for case in CASES:
         jobs.run(f"{case}.dht", accuracy.ours, case, "fast")
     runs = {case: jobs.run(f"{case}.decisions", on_test_rows, case) for case in CASES}
@@ -123,6 +125,19 @@ def report():
         [*header, "Good passed", "Overkill"], [line_row(*pair) for pair in runs.items()]
     )
 
+    peaks = ", ".join(
+        f"{sum(r['peaks'])} of {len(r['peaks'])} on `{c}`" for c, r in runs.items() if r["peaks"]
+    )
+    yield (
+        f"- Black, white and noise frames all go to review under "
+        f"{sum(run['dead'] for run in runs.values())} of these {len(runs)} models.\n"
+        f"- The peak is within 16 pixels of the mask for {peaks}."
+    )
+    if not is_quick:
+        yield from longer_runs()
+
+
+def longer_runs():
     for case in accuracy.RESPLIT:
         splits = jobs.run(f"{case}.splits", accuracy.five_splits, case)["splits"]
         counts = ", ".join("{count} of {parts}".format(**split["escapes"]) for split in splits)
@@ -135,19 +150,12 @@ def report():
     ]
     yield jobs.table(["NEU class withheld; to review", *novel["unknown"], "mean"], rows)
 
-    dead = sum(run["dead"] for run in runs.values()) + len(novel["unknown"]) * novel["dead"]
     found, tile = jobs.run("audits", audits), jobs.run("tile.groups", with_and_without_groups)
     grouped, loose = (
         f"{np.mean(tile[kind]):.1%} ({', '.join(f'{each:.1%}' for each in tile[kind])})"
         for kind in ("with", "without")
     )
-    peaks = ", ".join(
-        f"{sum(r['peaks'])} of {len(r['peaks'])} on `{c}`" for c, r in runs.items() if r["peaks"]
-    )
     yield (
-        f"- Black, white and noise frames all go to review "
-        f"under {dead} of these {len(runs) + len(novel['unknown'])} models.\n"
-        f"- The peak is within 16 pixels of the mask for {peaks}.\n"
         f"- `dht audit` finds {found['neu']['copy']} exact copy in NEU "
         f"and {found['xsdd']['copy']} in X-SDD. "
         f'Of X-SDD it says: "{found["xsdd"].get("shortcut")}"\n'
@@ -159,4 +167,4 @@ def report():
 
 
 if __name__ == "__main__":
-    jobs.publish("decisions.md", "results", "\n\n".join(report()))
+    jobs.publish("decisions.md", "results", "\n\n".join(report("--quick" in sys.argv)))

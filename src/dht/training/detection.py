@@ -61,7 +61,7 @@ def detection_curve(fit: Fit) -> DetectionCurve | None:
         return None
     labelled, preprocessing, anomaly = fit.labelled, fit.features.preprocessing, fit.anomaly
     is_clean = labelled.is_good & ~labelled.is_copy & (anomaly.anomalies.score < 1).numpy()
-    rows = np.flatnonzero(is_clean)
+    rows: list[int] = np.flatnonzero(is_clean).tolist()
     first = preprocessing.area(labelled.pictures[rows[0]].height, labelled.pictures[rows[0]].width)
     zoom = math.sqrt(first.height * first.width / (preprocessing.height * preprocessing.width))
     shortest = min(preprocessing.height, preprocessing.width)

@@ -38,7 +38,7 @@ def test_a_result_near_any_threshold_does_not_stand(model):
         {"novelty": 0.97},
         {"novelty": 5.0},
         {"confidence": 0.9},
-        {"image": sure.image | {"brightness": model.manifest.camera["brightness"][0]}},
+        {"image": sure.image | {"highlights": model.manifest.camera["highlights"][0]}},
     ):
         assert not is_settled(rule, sure.model_copy(update=doubt), SMALL), doubt
 

@@ -58,10 +58,16 @@ def test_with_few_defects_a_part_passes_only_clearly_below_them_all():
     assert fitted(lone=-3.5, **scores).pass_below < -3.7
 
 
+def test_no_known_defect_passes_a_provisional_model():
+    scores = {"good": np.linspace(-9, -6, 99), "pit": np.linspace(-3, 3, 298)}
+    assert fitted(**scores).pass_below < -3.5
+    assert fitted(STRICT, **scores).pass_below <= scores["pit"][1]
+
+
 def test_one_more_label_costs_passes_only_if_it_looks_good():
     good, rng = np.linspace(-6, -1, 60), np.random.default_rng(0)
     for count in range(1, 120):
-        assert fitted(good=good, pit=rng.uniform(0.5, 6, count)).pass_below > -1
+        assert np.mean(good < fitted(good=good, pit=rng.uniform(0.5, 6, count)).pass_below) > 0.95
     assert fitted(good=good, pit=[4, 5, -4]).pass_below < -4
 
 

@@ -108,6 +108,31 @@ def test_a_larger_change_goes_to_review_by_its_name(first_day, change, reason):
     assert {(result.decision, result.reason) for result in results} == {("review", reason)}
 
 
+@pytest.mark.parametrize("level", [0, 255])
+def test_a_gross_defect_is_not_blamed_on_the_camera(first_day, level):
+    images = (cv2.circle(image.copy(), (70, 80), 48, level, -1) for image in NEW[:5])
+    lenient = first_day.with_limits(max_overkill=0.03)  # the hidden bad parts count as overkill
+    assert {(r.label, r.decision) for r in lenient.predict(images)} == {("anomaly", "reject")}
+
+
+def test_ten_small_parts_are_not_learnt_by_heart_and_a_bad_one_stands_out(tmp_path):
+    write_set(tmp_path, {"good": 10}, lambda kind, seed: picture(kind, seed, (64, 64)))
+    save(tmp_path / "good/bad.png", cv2.circle(picture("good", 50, (64, 64)), (30, 30), 12, 0, -1))
+    model = dht.train(tmp_path, size=64)
+    assert model.manifest.checks.suspects[0].image.endswith("bad.png")
+    fresh = passed(model, [picture("good", 100 + seed, (64, 64)) for seed in range(60)])
+    assert fresh > outlook(model.manifest).good_passed - 0.2 and fresh > 0.6
+
+
+def test_good_only_never_learns_from_defects(tmp_path):
+    write_set(tmp_path / "train", {"good": 3})
+    write_set(tmp_path / "test", {"good": 1, "pit": 2}, start=9)
+    with pytest.raises(dht.DHTError, match="has a test split already"):
+        dht.train(tmp_path, good_only=True, test_fraction=0.3)
+    with pytest.raises(dht.DHTError, match="exclude each other"):
+        dht.train(tmp_path, good_only=True, good="none")
+
+
 def test_the_detection_curve_rises_with_size_and_contrast(first_day):
     curve = first_day.manifest.checks.detection
     faintest, *_, plainest = sorted(curve.trials, key=lambda each: each.size_px * each.contrast)

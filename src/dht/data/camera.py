@@ -37,8 +37,8 @@ def noisy(pixels: np.ndarray, sigma: float, rng: np.random.Generator) -> np.ndar
 
 
 def compressed(pixels: np.ndarray, quality: int) -> np.ndarray:
-    """Only 8-bit images are ever saved as JPEG."""
-    if pixels.dtype != np.uint8:
+    """JPEG holds neither deeper images nor very long ones."""
+    if pixels.dtype != np.uint8 or max(pixels.shape) > 65_500:
         return pixels
     saved = cv2.imencode(".jpg", pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
     read = np.asarray(cv2.imdecode(saved, cv2.IMREAD_UNCHANGED))

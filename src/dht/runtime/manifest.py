@@ -1,5 +1,6 @@
 """All that a model file says about itself. docs/model-file.md describes the format."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Annotated, Literal, Self
 
@@ -9,6 +10,7 @@ from dht.core.frozen import Frozen
 from dht.core.metrics import Metrics
 from dht.core.presets import Attention, Norm
 from dht.core.records import Checks, Settings
+from dht.core.statistics import parts_to_resolve, parts_to_show
 from dht.data.preprocess import Preprocessing, Sizes
 
 FORMAT = 2
@@ -32,6 +34,12 @@ class Limits(Frozen):
 
     def escape_limit(self, label: str) -> float:
         return self.max_escape_of.get(label, self.max_escape)
+
+    def defects_needed(self, parts: Mapping[str, int]) -> int:
+        """How many more than these, by class, it takes to support the escape limit."""
+        by_class = (parts_to_resolve(self.escape_limit(n)) - count for n, count in parts.items())
+        in_all = parts_to_show(self.max_escape) - sum(parts.values())
+        return max(in_all, sum(max(0, missing) for missing in by_class))
 
 
 class Thresholds(Frozen):

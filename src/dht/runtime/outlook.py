@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dht.core.metrics import Rate
 from dht.core.result import Decision
-from dht.core.statistics import parts_to_resolve, parts_to_show, rate_of
+from dht.core.statistics import rate_of
 from dht.runtime.manifest import Manifest
 from dht.runtime.rule import Rule
 
@@ -38,16 +38,11 @@ def outlook(manifest: Manifest) -> Outlook | None:
 
     defects = [name for name in manifest.classes if name != manifest.good]
     escapes, escapes_of = rate(defects, "pass"), {name: rate([name], "pass") for name in defects}
-    to_show = parts_to_show(limits.max_escape) - escapes["parts"]
-    to_resolve = sum(
-        max(0, parts_to_resolve(limits.escape_limit(name)) - each["parts"])
-        for name, each in escapes_of.items()
-    )
     goods = [made == "pass" for each, made in decided if each.label == manifest.good]
     return Outlook(
         escapes,
         escapes_of,
         rate([manifest.good], "reject"),
         sum(goods) / len(goods) if goods else None,
-        max(to_show, to_resolve),
+        limits.defects_needed({name: each["parts"] for name, each in escapes_of.items()}),
     )

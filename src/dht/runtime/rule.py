@@ -9,7 +9,8 @@ from dht.runtime.manifest import Manifest, Scores
 
 COLOUR = 0.02  # of the intensity range: channels further apart than this are no rounding error
 CAMERA = {  # a measure of the image, and the reasons for one below and above its range
-    "brightness": ("darker than training", "brighter than training"),
+    "highlights": ("darker than training", None),
+    "shadows": (None, "brighter than training"),
     "contrast": ("far less contrast than training", "far more contrast than training"),
     "sharpness": ("out of focus", "noisier than training"),
 }
@@ -79,7 +80,8 @@ def _on_the_image(manifest: Manifest) -> list[Clause]:
     elif not manifest.takes_grey:
         reasons.append((below("colour", 1e-9), "grey, but the training images were in colour"))
     for signal, (low, high) in manifest.camera.items():
-        reasons += zip((below(signal, low), above(signal, high)), CAMERA[signal], strict=True)
+        sides = zip((below(signal, low), above(signal, high)), CAMERA[signal], strict=True)
+        reasons += [(condition, reason) for condition, reason in sides if reason]
     return [Clause((condition,), "review", reason) for condition, reason in reasons]
 
 

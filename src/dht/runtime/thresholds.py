@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import ValidationError
 
 from dht.core.errors import DHTError
-from dht.core.statistics import lower_limit, parts_to_resolve, tail_length, upper_limit
+from dht.core.statistics import lower_limit, parts_to_show, tail_length, upper_limit
 from dht.data.names import require
 from dht.runtime.manifest import Limits, Manifest, Scores, Thresholds, now
 
@@ -70,10 +70,11 @@ def _pass_below(manifest: Manifest, good: str, limits: Limits) -> float | None:
 
     if manifest.least_lone_defect is not None:
         candidates.append(clearly_below(manifest.least_lone_defect))
+    is_provisional = limits.defects_needed({n: len(each) for n, each in defects.items()}) > 0
     shared_tail = tail_length(pooled)[0] if len(pooled) > 4 else UNKNOWN_TAIL
     for name, scores in defects.items():
         rate = limits.escape_limit(name)
-        if is_strict or len(scores) >= parts_to_resolve(rate):
+        if is_strict or not is_provisional or len(scores) >= parts_to_show(rate):
             tail = max(LEAST_TAIL, shared_tail if len(scores) <= 4 else 0)
             candidates.append(lower_limit(scores if len(scores) else pooled, rate, tail))
         elif len(scores):

@@ -28,7 +28,7 @@ from dht.training.sizes import sizes_of
 
 MISNAMED, SURELY_ANOMALOUS = 0.002, 2.5  # good images called anomalies; an anomaly score
 BEYOND_ORDINARY = 1.25  # times an ordinary change's effect, from which the camera is blamed
-CAMERA_SLACK = {"brightness": 1.03, "contrast": 2.0, "sharpness": 1.08}
+CAMERA_SLACK = {"highlights": 1.03, "shadows": 1.08, "contrast": 2.0, "sharpness": 1.08}
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def _camera_ranges(labelled: Labelled, camera: np.ndarray) -> dict[str, tuple[fl
     spare = len(plain) // 200  # a blank frame or two must not open the range
     lows, highs = np.sort(plain, 0)[[spare, -1 - spare]]
     moved = camera[labelled.is_copy] - camera[labelled.original_rows()]
-    shares = np.r_[moved / (np.abs(camera[labelled.original_rows()]) + 1e-4), np.zeros((1, 3))]
+    shares = np.r_[moved / (np.abs(camera[labelled.original_rows()]) + 1e-4), 0 * camera[:1]]
     downs, ups = np.quantile(shares, (0.02, 0.98), axis=0) * BEYOND_ORDINARY
     ranges = {}
     for name, low, high, down, up in zip(CAMERA, lows, highs, downs, ups, strict=True):
@@ -104,7 +104,8 @@ def assemble(fit: Fit, limits: Limits, network: Network, settings: Settings) -> 
         HeldOut(label=given.pictures[row].sample.label, part=given.parts[row], scores=scores[row])
         for row in given.validated
     ]
-    lone = [scores[row].defect_score for row in np.flatnonzero(~given.is_good & ~given.held.any(1))]
+    is_lone = (given.parts_per_class == 1)[given.labels].numpy() & ~given.is_good
+    lone = [scores[row].defect_score for row in np.flatnonzero(is_lone)]
     manifest = Manifest(
         version=__version__,
         created=now(),

@@ -7,6 +7,7 @@ import numpy as np
 from dht.core import progress
 from dht.core.records import CameraTrial, Checks, DetectionCurve, Suspect
 from dht.core.result import Prediction
+from dht.data.camera import CHANGES
 from dht.runtime.manifest import Manifest
 from dht.runtime.outlook import outlook
 from dht.training.assemble import Assembled
@@ -99,6 +100,11 @@ def _advice(fit: Fit, manifest: Manifest, checks: Checks) -> list[str]:
         path = fit.labelled.pictures[fit.labelled.validated[worst]].sample.path
         advice.insert(
             0, f"Check the label of {path}. Of all defects it looks the most like a good part."
+        )
+    tried = {trial.change for trial in checks.camera}
+    if fit.anomaly and (left_out := [each.name for each in CHANGES if each.name not in tried]):
+        advice.append(
+            f"Keep the camera steady. The model was not taught to bear: {', '.join(left_out)}."
         )
     if checks.suspects:
         advice.append("Look at the suspects among the good images, and move any bad part out.")

@@ -63,6 +63,8 @@ def detection_curve(fit: Fit) -> DetectionCurve | None:
     is_clean = labelled.is_good & ~labelled.is_copy & (anomaly.anomalies.score < 1).numpy()
     rows: list[int] = np.flatnonzero(is_clean).tolist()
     first = preprocessing.area(labelled.pictures[rows[0]].height, labelled.pictures[rows[0]].width)
+    if min(first.height, first.width) < PATCH:
+        return None
     zoom = math.sqrt(first.height * first.width / (preprocessing.height * preprocessing.width))
     shortest = min(preprocessing.height, preprocessing.width)
     sizes = sorted({max(2, round(size * zoom)) for size in SIZES if size <= shortest / 2})

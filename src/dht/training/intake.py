@@ -75,7 +75,8 @@ def take_in(dataset: Dataset, options: Options) -> Intake:
     split = "the data's own test split" if test else "no test split"
     seen = sorted(set(_labels(train).tolist()))
     # Good parts alone can be trained on. A test fraction asks for the test split's defects too.
-    is_enough = len(seen) == 1 and not options.test_fraction and _is_good(seen[0], options)
+    is_enough = len(seen) == 1 and _is_good(seen[0], options)
+    is_enough &= options.good_only or not options.test_fraction
     if test and not is_enough and len(seen) < 2 <= len(set(_labels(pictures))):
         progress.note("Only the test split has several classes, so it is trained on too.")
         train, test, split = pictures, [], "no test split: the data's own was needed for training"
@@ -112,6 +113,9 @@ def take_in(dataset: Dataset, options: Options) -> Intake:
     if len(classes) == 1 and len(set(parts.tolist())) < 2:
         raise DHTError(f"one good part cannot show how good parts differ{cause}. Add more parts.")
     findings = quick_checks([*train, *test], parts, broken)
+    if good and len(set(parts[labelled.is_good].tolist())) < 2:
+        lone = "There is one good part only, so no model of good parts can stop an untaught defect."
+        findings.append(Finding("unmeasured", f"{lone} Add more, or check the groups."))
     measured = Counter(_labels(train)[labelled.validated].tolist())
     findings += [
         Finding("unmeasured", f"'{name}' has one part only, so its accuracy could not be measured.")

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from dht.core.statistics import upper_limit
+from dht.data.camera import like
 from dht.models.extractor import unpack
 from dht.models.heads.gate import Gate, camera_measures, distances
+from dht.runtime.rule import CAMERA
 from dht.training.estimators.pooled import scale_of
 from dht.training.fit import Fit
 
@@ -38,7 +40,7 @@ def _dead_frames(fit: Fit) -> Tensor:
     white = 255 if preprocessing.depth == "uint8" else preprocessing.high
     black = min(0.0, preprocessing.low)
     frames = (
-        (black + (white - black) * level).astype(preprocessing.depth)
+        like(black + (white - black) * level, np.empty(shape, preprocessing.depth))
         for level in (
             *(np.full(shape, grey, np.float32) for grey in (0, 0.5, 1)),
             np.random.default_rng(0).random(shape, np.float32),
@@ -51,7 +53,11 @@ def _dead_frames(fit: Fit) -> Tensor:
 def _measure(fit: Fit) -> tuple[Tensor, Tensor, Tensor]:
     """Each image's mean cell and camera measures, and the variance of all cells."""
     count, dim = len(fit.labelled.pictures), fit.features.cell_dim
-    means, camera, within = torch.empty(count, dim), torch.zeros(count, 3), torch.zeros(dim)
+    means, camera, within = (
+        torch.empty(count, dim),
+        torch.zeros(count, len(CAMERA)),
+        torch.zeros(dim),
+    )
     for rows, cells, patches in fit.features.chunks(fit.labelled.pictures, np.arange(count)):
         means[rows] = cells.mean((1, 2))
         within += (cells - means[rows][:, None, None]).square_().mean((1, 2)).sum(0) / count

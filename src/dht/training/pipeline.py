@@ -15,6 +15,7 @@ from dht.core.records import DataRecord, FindingCount, GradientRun, Settings, Si
 from dht.core.sample import Dataset
 from dht.data.audit import Finding
 from dht.data.layouts import Found, find_samples
+from dht.data.names import key
 from dht.data.preprocess import Preprocessing
 from dht.evaluation.evaluation import Evaluation, evaluate_pictures
 from dht.models.backbones.dht import DHT, create_model, load_backbone
@@ -61,6 +62,8 @@ def train(data: str | os.PathLike[str], *, verbose: bool = False, **options: obj
 
 
 def read(data: str | os.PathLike[str], options: Options) -> Found:
+    if options.good_only and key(options.good or "") == "none":
+        raise DHTError("--good-only and --good none exclude each other. Leave one out.")
     dataset = find_samples(data, options.task, options.good_only, options.good)
     progress.note(f"Found {len(dataset.samples):,} images in {dataset.layout}.")
     for note in dataset.notes:

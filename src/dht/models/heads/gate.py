@@ -12,12 +12,16 @@ def distances(means: Tensor, known: Tensor) -> Tensor:
 
 
 def camera_measures(patches: Tensor, black: Tensor | float) -> Tensor:
-    """(batch, 3): brightness, contrast and sharpness. `black` is where no light lies on 0..1."""
-    shades = patches[..., -SHADES:].flatten(1, 2)
-    level, contrast, _ = shades.mean(1).split(1, 1)
+    """(batch, 4): highlights, shadows, contrast and sharpness. `black` is no light, on 0..1.
+
+    A large dark defect leaves the highlights as they were, and a bright one the shadows.
+    """
+    levels, steps = patches[..., -SHADES:].flatten(1, 2).split([1, 2], 2)
+    levels, quarter = levels[..., 0] - black, max(1, int(levels.shape[1]) // 4)
+    highlights, shadows = (levels.topk(quarter, 1, side).values.mean(1) for side in (True, False))
     # In logs, plain areas count as much as edges, and they show blur and noise best.
-    coarse, fine = (shades[..., 1:].abs() + 1e-3).log().mean(1).split(1, 1)
-    return torch.cat([level - black, contrast, (fine - coarse).exp()], 1)
+    coarse, fine = (steps.abs() + torch.tensor([1e-3, 5e-4])).log().mean(1).unbind(1)
+    return torch.stack([highlights, shadows, steps[..., 0].mean(1), (fine - coarse).exp()], 1)
 
 
 class Gate(nn.Module):

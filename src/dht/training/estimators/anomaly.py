@@ -31,6 +31,7 @@ from dht.training.labelled import Labelled, evenly
 FOLDS = 5
 IMAGES, PATCHES = 600, 48_000  # sampled to fit on
 DISTRUSTED = 0.03  # of the parts, the most unusual, are not learnt from: some may be bad
+LEAST_TO_DISTRUST = 8  # parts, from which at least one is
 IMPLANTED, IMPLANTED_PIXELS = 112, 20e6  # images, and canvas pixels in them
 VISIBLE = 0.015  # the mean change of a patch from which it counts as flawed
 EDGE, CHANGED_EDGE = 0.96, 0.88  # good images that score under 1: as given, and under each change
@@ -85,12 +86,18 @@ def fit_anomaly(features: Features, labelled: Labelled, *, with_implants: bool) 
     places, shape = mixture.place_grid(*(2 * side for side in features.preprocessing.grid))
 
     sample = _sample(features, labelled, evenly(goods, IMAGES), places, random)
-    whitening = mixture.fit_whitening(sample.features[:: 1 + len(sample.rows) // 24_000])
-    z, rest = whitening(sample.features)
-    means = mixture.fit_means(z, owners[sample.rows], random)
+    patches = places.numel() * int((labelled.is_good & ~labelled.is_copy).sum())
+
+    def clustered(some: _Patches) -> tuple[Whitening, Tensor, Tensor, Tensor]:
+        whitening = mixture.fit_whitening(some.features[:: 1 + len(some.rows) // 24_000], patches)
+        z, rest = whitening(some.features)
+        return whitening, z, rest, mixture.fit_means(z, owners[some.rows], random)
+
+    whitening, z, rest, means = clustered(sample)
     distrusted = _most_unusual(mixture.nearest(z, means)[0] + rest, sample.rows, labelled)
-    is_kept = ~torch.isin(owners[sample.rows], distrusted)
-    sample, z = sample[is_kept], z[is_kept]
+    if len(distrusted):
+        sample = sample[~torch.isin(owners[sample.rows], distrusted)]
+        whitening, z, _, means = clustered(sample)
     mixtures = mixture.fit_mixtures(
         z, means, sample.places, shape, folds[sample.rows], fold_count, random
     )
@@ -133,7 +140,8 @@ def _most_unusual(distances: Tensor, rows: Tensor, labelled: Labelled) -> Tensor
         torch.from_numpy(labelled.parts).long()[rows[is_plain]].unique(return_inverse=True)
     )
     worst = torch.zeros(len(parts)).scatter_reduce_(0, index, distances[is_plain], "amax")
-    return parts[worst.topk(round(DISTRUSTED * len(parts))).indices]
+    count = max(round(DISTRUSTED * len(parts)), int(len(parts) >= LEAST_TO_DISTRUST))
+    return parts[worst.topk(count).indices]
 
 
 def _implanted(
@@ -218,7 +226,8 @@ def _calibrate(
     def span(rows: np.ndarray, share: float) -> float:
         reached = scores[rows] - typical
         return min(
-            np.quantile(reached, share, method="weibull"), REACH * np.quantile(reached, 0.85)
+            np.quantile(reached, share, method="weibull"),
+            REACH * np.quantile(reached, 0.85, method="lower"),
         )
 
     changed = [rows[is_measured[rows]] for rows in labelled.rows_by_change().values()]

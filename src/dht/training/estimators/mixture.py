@@ -7,6 +7,7 @@ from torch import Tensor
 from dht.models.heads.anomaly import Mixture, Whitening, smoothed
 
 RANK, SHRINKAGE = 192, 1.5  # the latter of the mean variance, added in every direction
+PATCHES_FOR_AN_AXIS = 60
 COMPONENTS, AXES = 40, 24
 PATCHES_EACH = 600  # that a component needs, on average
 LEAST_PARTS = 0.035  # the share of parts that must show a component: hidden defects get none
@@ -14,13 +15,16 @@ PLACES = 24  # a side, at most, of the grid on which components are counted
 SURPRISE = 2.0  # in log distance, for a component that is never seen at a place
 
 
-def fit_whitening(x: Tensor) -> Whitening:
+def fit_whitening(x: Tensor, patches: int) -> Whitening:
+    """`x` is drawn from that many good patches. All folds share the axes, so there must be too few
+    to learn any one image by heart."""
+    rank = min(RANK, max(2, patches // PATCHES_FOR_AN_AXIS))
     centre = x.mean(0)
     x = x - centre
     variances, axes = torch.linalg.eigh(x.T @ x / len(x))
     variances = variances.clamp_min(0) + SHRINKAGE * variances.mean() + 1e-4
-    rest = variances[:-RANK].mean() if len(variances) > RANK else variances[0]
-    return Whitening(centre, axes[:, -RANK:].contiguous(), variances[-RANK:].rsqrt(), 1 / rest)
+    rest = variances[:-rank].mean() if len(variances) > rank else variances[0]
+    return Whitening(centre, axes[:, -rank:].contiguous(), variances[-rank:].rsqrt(), 1 / rest)
 
 
 def nearest(z: Tensor, means: Tensor) -> tuple[Tensor, Tensor]:

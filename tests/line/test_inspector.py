@@ -160,9 +160,9 @@ def test_a_change_on_the_line_raises_an_alert(inspector):
 
 def test_a_review_that_blames_the_camera_counts_as_unfamiliar(product):
     model = product.live.model.with_limits(max_novelty=1000)
-    live = products.LiveModel.of("plate", model.with_manifest(camera={"brightness": (0.2, 0.8)}))
+    live = products.LiveModel.of("plate", model.with_manifest(camera={"highlights": (0.2, 0.8)}))
     usual = model.predict_one(GOOD)
     assert not live.is_unfamiliar(usual)
     assert not live.is_unfamiliar(replace(usual, decision="review", reason="may be 'stain'"))
-    assert live.is_unfamiliar(replace(usual, decision="review", reason=CAMERA["brightness"][0]))
+    assert live.is_unfamiliar(replace(usual, decision="review", reason=CAMERA["highlights"][0]))
     assert live.is_unfamiliar(model.predict_one(encoded(pixels("good")[:20])))

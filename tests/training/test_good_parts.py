@@ -83,13 +83,14 @@ def test_an_untaught_defect_is_an_anomaly_and_its_heat_shows_it(first_day, make,
 
 
 @pytest.mark.parametrize("change", camera.CHANGES, ids=lambda change: change.name)
-def test_an_ordinary_camera_change_moves_no_decision(first_day, change):
+def test_an_ordinary_camera_change_moves_few_decisions(first_day, change):
+    """Training aims at 88% under its worst change. On 40 images, that is give or take 5."""
     rng = np.random.default_rng(0)
     good, bad = (
         [change.apply(image[..., None], 255, rng) for image in images]
         for images in (NEW, map(scratched, range(700, 710)))
     )
-    assert passed(first_day, good) >= passed(first_day, NEW) - 0.1
+    assert passed(first_day, good) >= 0.8
     assert passed(first_day, bad) == 0
     assert change.name in [trial.change for trial in first_day.manifest.checks.camera]
 

@@ -10,6 +10,9 @@ from dht.data.preprocess import Preprocessing
 from dht.training.labelled import ChangedPicture, Labelled
 
 MOST, PIXELS = 32, 16e6  # for each change: good copies, and canvas pixels in them
+# With fewer, no fold learns a change from the others. Its copies would push the edge of the good
+# parts far out, and real defects inside it.
+LEAST = 4
 
 
 def ordinary_changes(preprocessing: Preprocessing) -> list[Change]:
@@ -28,10 +31,13 @@ def with_copies(
     labelled: Labelled, changes: Sequence[Change], preprocessing: Preprocessing
 ) -> Labelled:
     """Defective images get copies too, so that a change tells nothing about the class."""
-    affordable = PIXELS / (preprocessing.height * preprocessing.width)
+    goods = int(labelled.is_good.sum())
+    affordable = max(PIXELS / (preprocessing.height * preprocessing.width), goods / 28)
+    if (each := min(MOST, affordable, goods / 2)) < LEAST:
+        return labelled
     everything, pairs = np.arange(len(labelled.pictures)), set()
     for side, share in ((everything[labelled.is_good], 1), (everything[~labelled.is_good], 0.5)):
-        count = min(len(side), max(1, round(min(share * MOST, share * affordable, len(side) / 2))))
+        count = min(len(side), max(1, round(min(share * each, len(side) / 2))))
         side = side[labelled.take(side).at_most(count * len(changes))]
         for number in range(len(changes)):
             turns = np.arange(number * count, (number + 1) * count)

@@ -17,7 +17,7 @@ from dht.training.fit import Fit
 KNOWN = 512  # training images remembered
 FALSE_ALARMS = 0.01  # of familiar images, for each distance
 NEVER = 1e6
-LIKENESS_MARGIN, LONE_LIKENESS = 0.65, 0.3  # of the least among taught defects; with only one
+LONE_LIKENESS = 0.46  # assumed among taught defects, where there are too few to measure it
 
 
 class GateFit(NamedTuple):
@@ -79,7 +79,7 @@ def _likeness(fit: Fit) -> tuple[Tensor, Tensor, Tensor]:
     same_part = torch.from_numpy(labelled.parts[:, None] == labelled.parts[rows])
     likeness = (appearance @ appearance[rows].T).masked_fill(same_part, 0).amax(1)
     measured = likeness[rows][(score[rows] > 1) & ~same_part[rows].all(1)]
-    least = LIKENESS_MARGIN * measured.min() if len(measured) else torch.tensor(LONE_LIKENESS)
+    least = measured.min() if len(measured) else torch.tensor(LONE_LIKENESS)
     return appearance[rows], least, likeness
 
 

@@ -22,9 +22,9 @@ def robust_fit(features: Features, labelled: Labelled, plain: Fit | None = None)
     """
     changes = ordinary_changes(features.preprocessing)
     while True:
-        copied = with_copies(labelled, changes, features.preprocessing) if changes else labelled
+        copied = with_copies(labelled, changes, features.preprocessing)
         fit = fit_heads(features, copied, with_implants=True)
-        if not changes or fit.error == 0:
+        if not copied.is_copy.any() or fit.error == 0:
             return fit
         if not _is_worse(fit, plain := plain or fit_heads(features, labelled)):
             return fit

@@ -32,12 +32,13 @@ class Gate(nn.Module):
         known: Tensor,  # standardized mean cells of training images
         edges: Tensor,  # (classes, 2): the distance and the outlier score at which novelty is 1
         defects: Tensor,  # the appearances of taught defects
-        least_likeness: Tensor,  # to one of those, below which a defect is of another kind
+        likeness_among_defects: Tensor,  # the least of any of those to its nearest other
     ) -> None:
         super().__init__()
         self.centre, self.scale = nn.Buffer(centre), nn.Buffer(scale)
         self.known, self.edges = nn.Buffer(known), nn.Buffer(edges)
-        self.defects, self.least_likeness = nn.Buffer(defects), nn.Buffer(least_likeness)
+        self.defects = nn.Buffer(defects)
+        self.likeness_among_defects = nn.Buffer(likeness_among_defects)
 
     def distance(self, cells: Tensor) -> Tensor:
         mean = (cells.flatten(1, 2).mean(1) - self.centre) * self.scale

@@ -12,7 +12,7 @@ from dht.models.heads.classifier import Classes, Classifier, peak_pool
 from dht.models.heads.gate import Gate, camera_measures
 
 SLOPE = 8.0  # log odds for each unit of the anomaly score
-LIKENESS_SLOPE = 40.0
+LIKENESS_SLOPE, MARGIN = 40.0, 0.65
 COLD = 0.6  # the anomaly score at which heat begins
 
 
@@ -62,11 +62,15 @@ class Head(nn.Module):
         novelty = self.gate.novelty(label, evidence.distance, evidence.outlier)
         if not self.anomaly_model:
             return probabilities, score, novelty
-        is_new = (LIKENESS_SLOPE * (self.gate.least_likeness - evidence.likeness)).sigmoid()
-        untaught = (SLOPE * (evidence.anomaly - self.anomalous_above)).sigmoid()
-        untaught = (untaught * is_new.maximum(self.is_good[label]))[:, None]
+        # An anomaly takes a defect's name from the classifier unless it is unlike every taught one.
+        # Where the classifier saw no defect, it must be as like them as they are like each other.
+        least = self.gate.likeness_among_defects * (MARGIN + (1 - MARGIN) * self.is_good[label])
+        is_new = (LIKENESS_SLOPE * (least - evidence.likeness)).sigmoid()[:, None]
+        is_anomalous = (SLOPE * (evidence.anomaly - self.anomalous_above)).sigmoid()[:, None]
+        named = (logits * self.sharpen[label][:, None] - 1e4 * self.is_good).softmax(1)
+        known = (1 - is_anomalous) * probabilities + is_anomalous * (1 - is_new) * named
         spread = torch.eye(len(self.is_good), len(self.anomaly_label))
-        probabilities = (1 - untaught) * probabilities @ spread + untaught * self.anomaly_label
+        probabilities = known @ spread + is_anomalous * is_new * self.anomaly_label
         return probabilities, score.maximum(anomaly_log_odds(evidence.anomaly)), novelty
 
     def forward(self, features: Tensor) -> tuple[Tensor, ...]:

@@ -133,7 +133,7 @@ class Pooled:
 
     def peak_bases(self) -> Tensor:
         """(fits, rank, rank): each fit's own basis, as nearly as `peak_cells` can express it."""
-        inverse = torch.linalg.pinv(self.peak_basis)
+        inverse = torch.linalg.solve(self.peak_basis.T @ self.peak_basis, self.peak_basis.T)
         return torch.stack([inverse @ each.peak_basis for each in self.statistics])
 
     def peaks(self, maps: Tensor) -> Tensor:

@@ -142,12 +142,12 @@ def choose_size(
     A size that fails says nothing about the next, at which a small defect may first be visible.
     A clean result at less than the images' own size is trusted only with plenty of parts, or
     when the next size is clean too. With few defects the model of good parts does most of the
-    work, so the ladder starts at its size.
+    work, so the ladder starts at its size, unless the user has said how small defects are.
     """
     some = labelled.take(labelled.at_most(SEARCH_IMAGES))
     floor, defects = canvases.floor(min_defect_px), labelled.parts[~labelled.is_good]
-    if has_few := can_fit(labelled) and len(np.unique(defects)) < FEW_DEFECTS:
-        floor = canvases.for_good_parts(min_defect_px)
+    if has_few := not min_defect_px and can_fit(labelled) and len(np.unique(defects)) < FEW_DEFECTS:
+        floor = canvases.for_good_parts(None)
     ladder = canvases.ladder(floor, len(labelled.pictures), effort)
     if not labelled.can_validate:
         ladder = [floor if has_few else max(floor, ladder[0], min(canvases.native, MAX_ENLARGED))]

@@ -28,8 +28,10 @@ def with_drift(model: Model, labelled: Labelled) -> Model:
         return settled >= LEAST_SETTLED * len(held_out)
 
     def both_ways(picture: Picture) -> tuple[Scores, Scores]:
-        # Moved, since the model remembers its training images, and not the ones that it will see.
-        pixels = moved(decode(picture.sample.path), SHIFT, SHIFT, 0, mirror=True)
+        pixels = decode(picture.sample.path)
+        if model.manifest.has_anomaly_model:
+            # Its novelty of a remembered good image is 0, which no new image has.
+            pixels = moved(pixels, SHIFT, SHIFT, 0, mirror=True)
         plain, quick = (
             model.measure(pixels, None, "throughput", way)[0] for way in ("f32", "bf16")
         )

@@ -58,6 +58,11 @@ def test_with_few_defects_a_part_passes_only_clearly_below_them_all():
     assert fitted(lone=-3.5, **scores).pass_below < -3.7
 
 
+def test_defects_that_score_like_typical_good_parts_get_the_strict_threshold():
+    scores = {"good": np.linspace(-6, -2, 200), "pit": [-4.2, -3, 0, 1, 2, 3]}
+    assert fitted(**scores).pass_below == fitted(STRICT, **scores).pass_below < -6
+
+
 def test_no_known_defect_passes_a_provisional_model():
     scores = {"good": np.linspace(-9, -6, 99), "pit": np.linspace(-3, 3, 298)}
     assert fitted(**scores).pass_below < -3.5

@@ -74,11 +74,13 @@ def _pass_below(manifest: Manifest, good: str, limits: Limits) -> float | None:
     shared_tail = tail_length(pooled)[0] if len(pooled) > 4 else UNKNOWN_TAIL
     for name, scores in defects.items():
         rate = limits.escape_limit(name)
+        tail = max(LEAST_TAIL, shared_tail if len(scores) <= 4 else 0)
         if is_strict or not is_provisional or len(scores) >= parts_to_show(rate):
-            tail = max(LEAST_TAIL, shared_tail if len(scores) <= 4 else 0)
             candidates.append(lower_limit(scores if len(scores) else pooled, rate, tail))
         elif len(scores):
             candidates.append(clearly_below(scores.min()))
+            if candidates[-1] < typical:  # looking good is then no evidence of being good
+                candidates.append(lower_limit(scores, rate, tail))
     below = min(candidates)
     if len(goods):  # where a gap is left above the good parts, half of it is a margin at no cost
         below = min(below, (below + upper_limit(goods, SPARED, LEAST_TAIL)) / 2)

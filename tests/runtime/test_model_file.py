@@ -60,8 +60,8 @@ def test_foreign_newer_and_oversized_files_are_named(model, tmp_path):
     path.write_bytes(b"\x80\x04a pickle")
     with pytest.raises(dht.DHTError, match="is not a DHT model"):
         dht.load(path)
-    ModelFile({MANIFEST: b'{"format": 3}'}).write(path)
-    with pytest.raises(dht.DHTError, match=r"format 3.*Upgrade"):
+    ModelFile({MANIFEST: b'{"format": 99}'}).write(path)
+    with pytest.raises(dht.DHTError, match=r"format 99.*Upgrade"):
         dht.load(path)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(MANIFEST, bytes(MAX_BYTES[MANIFEST] + 1))

@@ -31,6 +31,9 @@ def train(
     min_defect_px: Annotated[
         float | None, Option(help="The smallest defect's width, in pixels.")
     ] = None,
+    mm_per_px: Annotated[
+        float | None, Option(help="A pixel's width on the part, so that sizes are in mm.")
+    ] = None,
     roi: Annotated[str | None, Option(metavar="X,Y,W,H", help="Look only at this region.")] = None,
     size: Annotated[int | None, Option(help="Fix the input to the area of SIZE x SIZE.")] = None,
     corrections: Annotated[Path | None, Option(help="Also learn from this log's reviews.")] = None,
@@ -64,7 +67,7 @@ def train(
         **options.limits(max_escape, max_overkill),
         good=good, good_only=good_only, backbone=backbone,
         effort=effort, time_limit=options.seconds(time_limit),
-        test_fraction=test_fraction,
+        test_fraction=test_fraction, mm_per_px=mm_per_px,
         min_defect_px=min_defect_px, roi=roi, size=size, corrections=corrections, task=task,
         weights=weights, from_scratch=from_scratch, preset=preset, attention=attention, norm=norm,
         epochs=epochs, seed=seed, device=device,

@@ -23,6 +23,7 @@ class Options(Frozen):
     # Input
     size: int | None = Field(None, ge=16, le=13_000)  # the side of a square of the canvas's area
     min_defect_px: float | None = Field(None, gt=0)
+    mm_per_px: float | None = Field(None, ge=1e-6, le=1e3)
     # Decisions
     max_escape: float | None = None
     max_escape_of: dict[str, float] | None = None

@@ -6,6 +6,8 @@ from typing import Literal, cast
 import numpy as np
 from typing_extensions import TypedDict  # pydantic reads typing's own only from Python 3.12
 
+from dht.core.regions import Region
+
 Decision = Literal["pass", "reject", "review", "error"]
 DECISIONS: tuple[Decision, ...] = ("pass", "reject", "review", "error")  # an export's 0 to 3
 ANOMALY = "anomaly"  # the label of a defect that is like no class in training
@@ -31,6 +33,7 @@ class Record(TypedDict):
     peak: Peak | None
     overlay: str | None
     anomaly_score: float | None
+    regions: list[Region]
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Prediction:
     peak: Peak | None = None  # in the image's pixels
     overlay: str | None = None  # the file that shows the heatmap, where one was asked for
     anomaly_score: float | None = None  # 0 is a typical good part, and 1 the edge of the good parts
+    regions: list[Region] = field(default_factory=list)  # the strongest first
     heatmap: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     @classmethod

@@ -15,6 +15,7 @@ from dht.data.decode import MAX_PIXELS, decode
 
 CORNERS = 32  # of the polygon that stands for an ellipse
 FRACTION_BITS = 4
+SOFT_EDGE = np.ones((7, 7), np.uint8)  # a brush's fading rim lies this near to its stroke
 
 
 def draw(annotation: Annotation, height: int, width: int) -> np.ndarray:
@@ -64,7 +65,11 @@ def _marked(shape: MaskFile | Runs) -> np.ndarray:
     if shape.value is not None:
         return values == shape.value
     is_lossy = shape.path.suffix.lower() in (".jpg", ".jpeg")  # its edges ring
-    return values > (values.max() / 2 if is_lossy else 0)
+    is_strong = values > values.max() / 2
+    if is_lossy:
+        return is_strong
+    is_fringe = (values.max() == 255) & cv2.dilate(is_strong.view(np.uint8), SOFT_EDGE).view(bool)
+    return is_strong | ((values > 0) & ~is_fringe)
 
 
 def read_mask(path: Path) -> np.ndarray:

@@ -52,5 +52,6 @@ def result_of(
         novelty=scores.novelty,
         anomaly_score=scores.anomaly_score if manifest.has_anomaly_model else None,
         peak=peak,
+        regions=scores.regions,
         heatmap=heatmap,
     )

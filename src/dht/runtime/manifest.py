@@ -10,10 +10,12 @@ from dht.core.frozen import Frozen
 from dht.core.metrics import Metrics
 from dht.core.presets import Attention, Norm
 from dht.core.records import Checks, Settings
+from dht.core.regions import Region
 from dht.core.statistics import parts_to_resolve, parts_to_show
+from dht.core.tolerances import Tolerances
 from dht.data.preprocess import Preprocessing, Sizes
 
-FORMAT = 2
+FORMAT = 3
 MAX_CLASSES = 1000
 Share = Annotated[float, Field(gt=0, lt=1)]
 
@@ -28,9 +30,10 @@ class Limits(Frozen):
     max_escape: Share = 0.01  # of each defect class
     max_escape_of: dict[str, Share] = Field(default_factory=dict)  # exceptions, by class
     max_overkill: Share = 0.01
-    min_confidence: Share = 0.75  # where there is no good class
+    min_confidence: Share = 0.75  # without a good class; and of a region, to be tolerated
     max_novelty: float = Field(default=1.0, gt=0)
     strict: bool = False  # the user gave an escape limit, so too few defects are no excuse
+    tolerances: Tolerances = Tolerances()
 
     def escape_limit(self, label: str) -> float:
         return self.max_escape_of.get(label, self.max_escape)
@@ -60,6 +63,8 @@ class Scores(Frozen):
     novelty: float
     anomaly_score: float = 0.0
     image: dict[str, float] = Field(default_factory=dict)  # its size, colour, brightness, focus
+    regions: list[Region] = Field(default_factory=list)  # not sought where the part looks good
+    rest_score: float | None = None  # the defect score away from the regions, if it is known
 
 
 class HeldOut(Frozen):
@@ -68,6 +73,7 @@ class HeldOut(Frozen):
     label: str
     part: int
     scores: Scores
+    drawn: list[Region] = Field(default_factory=list)  # what the data marks in it
 
 
 class Network(Frozen):
@@ -77,13 +83,16 @@ class Network(Frozen):
 
 
 class Manifest(Frozen):
-    format: Literal[2] = 2
+    format: Literal[3] = 3
     version: str  # of the package that trained it
     created: str
     classes: list[str] = Field(min_length=1, max_length=MAX_CLASSES)  # those in the training data
     labels: list[str]  # of the probabilities: the classes and, with a model of good parts, ANOMALY
     good: str | None
     has_anomaly_model: bool
+    has_class_maps: bool = True  # else regions come from the heatmap, and none can be tolerated
+    drawn_as: dict[str, Literal["outlines", "boxes"]] = Field(default_factory=dict)  # by class
+    mm_per_px: float | None = Field(default=None, gt=0)
     network: Network
     preprocessing: Preprocessing
     sizes: Sizes

@@ -33,7 +33,11 @@ def _from_format_1(old: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-MIGRATIONS = {1: _from_format_1}
+def _from_format_2(old: dict[str, Any]) -> dict[str, Any]:
+    return old | {"format": 3, "has_class_maps": False}
+
+
+MIGRATIONS = {1: _from_format_1, 2: _from_format_2}
 
 
 def read_manifest(text: bytes) -> Manifest:

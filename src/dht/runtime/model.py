@@ -25,7 +25,7 @@ from dht.runtime.manifest import Scores
 from dht.runtime.model_file import BACKBONE, HEAD, ModelFile
 from dht.runtime.precision import is_settled
 from dht.runtime.rule import Rule
-from dht.runtime.thresholds import fit_thresholds, revised
+from dht.runtime.thresholds import checked_tolerances, fit_thresholds, revised
 
 Outputs = dict[str, np.ndarray]  # of the head, for one image
 
@@ -56,15 +56,22 @@ class Model:
     def with_limits(self, **limits: object) -> "Model":
         """The same network under new thresholds. The keywords are the fields of `Limits`."""
         history = self.manifest.thresholds
+        if (tolerances := limits.get("tolerances")) is not None:
+            limits["tolerances"] = checked_tolerances(tolerances, self.manifest)
         asked = revised(history[-1].limits, self.classes, self.good, **limits)
         fitted = fit_thresholds(self.manifest, asked)
         return self.with_manifest(thresholds=[*history, fitted])
 
-    def predict(self, images: Iterable[Source] | Source) -> list[Prediction]:
-        """One result for each image, in order. A bad image gets a result with an `error`."""
-        return list(self.stream(images))
+    def predict(self, images: Iterable[Source] | Source, *, bgr: bool = False) -> list[Prediction]:
+        """One result for each image, in order. A bad image gets a result with an `error`.
 
-    def stream(self, images: Iterable[Source] | Source) -> Iterator[Prediction]:
+        `bgr` says that arrays have their channels as OpenCV orders them.
+        """
+        return list(self.stream(images, bgr=bgr))
+
+    def stream(
+        self, images: Iterable[Source] | Source, *, bgr: bool = False
+    ) -> Iterator[Prediction]:
         """`predict` as a generator, in flat memory. A folder stands for the images under it."""
         if isinstance(images, str | os.PathLike | bytes | Image.Image) or (
             isinstance(images, np.ndarray) and images.ndim < 4
@@ -74,7 +81,9 @@ class Model:
         def one(source: Source | Prediction, mode: engines.Mode) -> Prediction:
             return source if isinstance(source, Prediction) else self.predict_one(source, mode=mode)
 
-        sources = chain.from_iterable(map(_sources_in, images))
+        sources = chain.from_iterable(
+            _sources_in(_as_rgb(each) if bgr else each) for each in images
+        )
         first = list(islice(sources, 2))
         if len(first) < 2:
             return (one(source, "latency") for source in first)
@@ -85,11 +94,16 @@ class Model:
         )
 
     def predict_one(
-        self, image: Source, name: str | None = None, mode: engines.Mode = "latency"
+        self,
+        image: Source,
+        name: str | None = None,
+        mode: engines.Mode = "latency",
+        *,
+        bgr: bool = False,
     ) -> Prediction:
         name = name or name_of(image)
         try:
-            return self.score(decode(image, name), name, mode)
+            return self.score(decode(_as_rgb(image) if bgr else image, name), name, mode)
         except ImageError as error:
             return Prediction.failed(name, str(error))
 
@@ -167,6 +181,11 @@ class Model:
                     graph, mode, *self._choice, digest=digest, precision=precision
                 )
             return self._engines[key]
+
+
+def _as_rgb(image: Source) -> Source:
+    is_colour = isinstance(image, np.ndarray) and image.ndim == 3 and image.shape[2] in (3, 4)
+    return np.asarray(image)[..., 2::-1] if is_colour else image
 
 
 def _sources_in(image: Source) -> Iterable[Source | Prediction]:

@@ -1,4 +1,4 @@
-"""The .dht file: a zip archive of a manifest, two graphs and their checksums."""
+"""The .dht file: a zip archive of a manifest, its graphs and their checksums."""
 
 import hashlib
 import json
@@ -13,8 +13,11 @@ from dht.runtime.manifest import FORMAT, Manifest
 from dht.runtime.migrations import read_manifest
 
 MANIFEST, CHECKSUMS = "manifest.json", "SHA256SUMS"
-BACKBONE, HEAD, WEIGHTS = "backbone.onnx", "head.onnx", "weights.safetensors"  # in format 1 only
-MAX_BYTES = {MANIFEST: 10**8, BACKBONE: 10**9, HEAD: 10**8, WEIGHTS: 10**9, CHECKSUMS: 1000}
+BACKBONE, HEAD = "backbone.onnx", "head.onnx"
+REFINER = "refiner.onnx"  # where outlines were learnt
+WEIGHTS = "weights.safetensors"  # in format 1 only
+OPTIONAL = {REFINER: 10**8, WEIGHTS: 10**9}
+MAX_BYTES = {MANIFEST: 10**8, BACKBONE: 10**9, HEAD: 10**8, CHECKSUMS: 1000} | OPTIONAL
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class ModelFile:
                             f"{path} has format {stated}, and this release reads up to {FORMAT}. "
                             "Upgrade dht-vision."
                         )
-                    names = [n for n in MAX_BYTES if n != WEIGHTS or n in archive.namelist()]
+                    names = [n for n in MAX_BYTES if n not in OPTIONAL or n in archive.namelist()]
                     members = {name: _member(archive, name, path) for name in names}
                 checksums, model = members.pop(CHECKSUMS), cls(members)
                 if model.checksums != checksums or not model.manifest:

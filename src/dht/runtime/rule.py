@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 
 from dht.core.result import ANOMALY, Decision
+from dht.runtime import acceptance
 from dht.runtime.manifest import Manifest, Scores
 
 COLOUR = 0.02  # of the intensity range: channels further apart than this are no rounding error
@@ -45,11 +46,16 @@ class Clause:
 
 
 class Rule:
-    """The first clause whose conditions all hold decides. The last has none."""
+    """The first clause whose conditions all hold decides. The last has none.
+
+    Tolerances may then let through a part that the scores would stop.
+    """
 
     def __init__(self, manifest: Manifest) -> None:
-        self.good = manifest.good
-        self.clauses = [*_on_the_image(manifest), *_on_the_scores(manifest)]
+        self.good, self.mm_per_px = manifest.good, manifest.mm_per_px
+        self.thresholds, self._on_the_image = manifest.thresholds[-1], _on_the_image(manifest)
+        self.tolerances = self.thresholds.limits.tolerances
+        self.clauses = [*self._on_the_image, *_on_the_scores(manifest)]
 
     def signals(self, scores: Scores) -> dict[str, float]:
         return scores.image | {
@@ -64,7 +70,31 @@ class Rule:
     def decide(self, scores: Scores) -> tuple[Decision, str]:
         signals = self.signals(scores)
         clause = next(c for c in self.clauses if all(each.holds(signals) for each in c.when))
-        return clause.decision, clause.reason.format(label=scores.label, **scores.image)
+        decision, reason = clause.decision, clause.reason.format(label=scores.label, **scores.image)
+        is_open = decision != "pass" and scores.regions and clause not in self._on_the_image
+        if self.tolerances and is_open:
+            return self._by_tolerances(scores, decision, reason)
+        return decision, reason
+
+    def _by_tolerances(
+        self, scores: Scores, decision: Decision, reason: str
+    ) -> tuple[Decision, str]:
+        counted = acceptance.not_ignored(scores.regions, self.tolerances)
+        found = acceptance.findings(counted, self.tolerances, self.mm_per_px)
+        grade, said = found[0] if found else (acceptance.WITHIN, "only in ignored zones")
+        if grade == acceptance.OVER:
+            return decision, said or reason
+        if grade == acceptance.DOUBTFUL:
+            return "review", f"{said}: too close to tell"
+        limits, pass_below = self.thresholds.limits, self.thresholds.pass_below
+        named = [region for region in counted if region["label"] != ANOMALY]
+        # What is ignored or untaught is unfamiliar by its nature.
+        is_unfamiliar = scores.novelty > limits.max_novelty and len(named) == len(scores.regions)
+        if is_unfamiliar or any(region["score"] < limits.min_confidence for region in named):
+            return "review", f"{said}, but it may be another kind of defect"
+        if pass_below is None or scores.rest_score is None or not scores.rest_score < pass_below:
+            return "review", f"{said}, but the rest of the part is not surely good"
+        return "pass", f"within tolerance: {said}"
 
 
 def _on_the_image(manifest: Manifest) -> list[Clause]:

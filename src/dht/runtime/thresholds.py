@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from dht.core.errors import DHTError
 from dht.core.statistics import lower_limit, parts_to_show, tail_length, upper_limit
+from dht.core.tolerances import Tolerance, Tolerances
 from dht.data.names import require
 from dht.runtime.manifest import Limits, Manifest, Scores, Thresholds, now
 
@@ -32,6 +33,39 @@ def revised(limits: Limits, classes: Sequence[str], good: str | None, **changes:
     except ValidationError as error:
         first = error.errors()[0]
         raise DHTError(f"{first['loc'][0]} is {first['input']}: {first['msg']}.") from error
+
+
+def checked_tolerances(given: object, manifest: Manifest) -> Tolerances:
+    """With their unit stated, and their classes spelt as the model spells them."""
+    try:
+        asked = Tolerances.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, ("tolerances", *first["loc"])))
+        raise DHTError(f"{where}: {first['msg'].removeprefix('Value error, ')}.") from error
+    if asked and manifest.good is None:
+        raise DHTError("the model has no good class, so it passes no part. Train it with one.")
+    if asked and not (manifest.has_class_maps and manifest.has_anomaly_model):
+        raise DHTError(
+            "this model cannot be sure to find every defect of a part, so it takes no tolerances. "
+            "Train it again with this release, on at least two good parts."
+        )
+    if asked.unit == "mm" and not manifest.mm_per_px:
+        raise DHTError("the model has no scale. Give limits in px, or train with --mm-per-px.")
+
+    def spelt(classes: dict[str, Tolerance]) -> dict[str, Tolerance]:
+        named = {require(name, manifest.labels): each for name, each in classes.items()}
+        if manifest.good in named:
+            raise DHTError(f"'{manifest.good}' is the good class. Name a defect class.")
+        if len(named) < len(classes):
+            raise DHTError(f"one class is named twice among {', '.join(classes)}. Name it once.")
+        return named
+
+    return Tolerances(
+        unit=asked.unit or ("mm" if manifest.mm_per_px else "px"),
+        classes=spelt(asked.classes),
+        zones=[zone.model_copy(update={"classes": spelt(zone.classes)}) for zone in asked.zones],
+    )
 
 
 def _by_part(manifest: Manifest, label: str, score: Callable[[Scores], float]) -> np.ndarray:

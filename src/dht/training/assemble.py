@@ -113,6 +113,7 @@ def assemble(fit: Fit, limits: Limits, network: Network, settings: Settings) -> 
         labels=labels,
         good=labelled.good,
         has_anomaly_model=fit.anomaly is not None,
+        mm_per_px=settings.options.mm_per_px,
         network=network,
         preprocessing=features.preprocessing,
         sizes=sizes_of(given.pictures),

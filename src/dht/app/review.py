@@ -1,11 +1,12 @@
 """The review page, and the routes that it calls."""
 
 import base64
-from importlib import resources
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Path, Query, Request, Response
 
+from dht.app.pages import Screen, page_routes
+from dht.app.pictures import PICTURE_ROUTE, LookQuery, Pictures
 from dht.app.schemas import IMAGE_PROBLEMS, IMAGE_REQUEST, NewAnswer, SavedAnswer, Trial, problems
 from dht.app.uploads import Upload, Uploads
 from dht.data.decode import decode
@@ -15,12 +16,7 @@ from dht.line.summary import Summary, summary
 from dht.runtime import heatmaps
 from dht.store.records import Answer, Inspection, InspectionRecord
 
-# Each type is stated, since on Windows `mimetypes` trusts the registry, which is often wrong.
-PAGES = {
-    "/": ("review.html", "text/html"),
-    "/page/review.js": ("review.js", "text/javascript"),
-    "/page/review.css": ("review.css", "text/css"),
-}
+LINE_SCREENS = [Screen("try", "Try", "scan-search", "Line", "line/try.js")]
 Number = Annotated[int, Path(ge=0, le=2**53)]
 NO_IMAGE = "no image is stored for that inspection."
 
@@ -28,12 +24,14 @@ NO_IMAGE = "no image is stored for that inspection."
 def review_routes(inspector: Inspector, uploads: Uploads) -> APIRouter:
     routes, log = APIRouter(tags=["review"]), inspector.log
 
-    def add_page(route: str, name: str, kind: str) -> None:
-        content = (resources.files("dht.app") / "web" / name).read_bytes()
-        routes.get(route, include_in_schema=False)(lambda: Response(content, media_type=kind))
+    pictures = Pictures()
+    routes.include_router(page_routes(lambda: LINE_SCREENS))
 
-    for route, (name, kind) in PAGES.items():
-        add_page(route, name, kind)
+    @routes.get("/v1/parts/{number}/picture", **PICTURE_ROUTE)
+    def picture(number: Number, look: LookQuery) -> Response:
+        if not (stored := log.images.get(number)):
+            raise HTTPException(404, NO_IMAGE)
+        return pictures.respond(number, lambda: decode(stored.content), look)
 
     def find(number: int, key: str | None) -> Inspection:
         if not (inspection := log.inspections.get(number)):

@@ -1,11 +1,12 @@
 """Keeps other machines without the token, and other web pages, away from the service."""
 
 import hmac
-import ipaddress
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from dht.line.network import is_loopback
 
 OPEN, FILES = {"/", "/healthz", "/readyz"}, "/page/"  # they hold no data
 POLICY = (
@@ -18,13 +19,6 @@ HEADERS = [
     (b"x-content-type-options", b"nosniff"),
     (b"cache-control", b"no-store"),
 ]
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 class Guard:

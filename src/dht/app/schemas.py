@@ -3,10 +3,13 @@
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
+from typing_extensions import TypedDict
 
 from dht.app.uploads import MODEL_FIELDS, TAGS
-from dht.core.result import Record
-from dht.store.records import Answer
+from dht.core.result import Decision, Record
+from dht.line.summary import ModelStatus
+from dht.store.records import Answer, InspectionRecord
+from dht.store.shadows import Agreement
 
 ONE_LINE = r"^[^\x00-\x1f]*[^\x00-\x20][^\x00-\x1f]*$"
 
@@ -14,6 +17,18 @@ ONE_LINE = r"^[^\x00-\x1f]*[^\x00-\x20][^\x00-\x1f]*$"
 class Problem(BaseModel):
     decision: Literal["error"]
     error: str
+
+
+class PartResult(TypedDict):
+    decision: Decision  # the worst of its views'
+    error: str | None
+    views: list[InspectionRecord]
+
+
+class Service(BaseModel):
+    live: ModelStatus
+    shadow: ModelStatus | None
+    agreement: Agreement | None = Field(description="Over the shadow's last 10,000 images.")
 
 
 class Trial(Record):
@@ -55,6 +70,18 @@ IMAGE_REQUEST = {
         "content": {
             "application/octet-stream": {"schema": _FILE},
             "multipart/form-data": {"schema": {"type": "object", "properties": {"image": _FILE}}},
+        },
+    },
+}
+PART_REQUEST = {
+    "parameters": [
+        {"name": name, "in": "query", "schema": {"type": "string"}}
+        for name in ("product", "part", "lot", "station")
+    ],
+    "requestBody": {
+        "required": True,
+        "content": {
+            "multipart/form-data": {"schema": {"type": "object", "additionalProperties": _FILE}}
         },
     },
 }

@@ -6,28 +6,23 @@ import threading
 import uvicorn
 from fastapi import FastAPI
 
-from dht.app.guard import is_loopback
 from dht.core.errors import DHTError
+from dht.line.network import is_loopback, listening
 
 LEAST_TOKEN = 8  # characters
 STOP_SECONDS = 30  # for requests under way to end
 
 
-def listen(host: str, port: int, token: str | None) -> socket.socket:
+def listen(host: str, port: int, token: str | None, key: str = "--port") -> socket.socket:
     if not token and not is_loopback(host):
         raise DHTError(f"listening on '{host}' needs a token. Set DHT_TOKEN, or pass --token.")
     if token and len(token) < LEAST_TOKEN:
         raise DHTError(f"the token must have at least {LEAST_TOKEN} characters.")
-    try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        )
-    except OSError as error:
-        raise DHTError(
-            f"cannot listen on {host}:{port} ({error.strerror}). Choose another --port."
-        ) from error
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+    return listening(host, port, key)
+
+
+def url_of(host: str, listener: socket.socket) -> str:
+    return f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
 
 
 class Server(uvicorn.Server):

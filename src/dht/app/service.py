@@ -1,23 +1,31 @@
 """The HTTP API."""
 
-import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 import prometheus_client as prometheus
-from fastapi import FastAPI, Request, Response
+from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse
 from starlette.exceptions import HTTPException
 
 from dht import __version__
+from dht.app.give_way import GiveWay
 from dht.app.guard import Guard, problem
 from dht.app.metrics import Metrics
 from dht.app.review import review_routes
-from dht.app.schemas import IMAGE_PROBLEMS, IMAGE_REQUEST, problems
-from dht.app.uploads import Upload, Uploads
+from dht.app.schemas import (
+    IMAGE_PROBLEMS,
+    IMAGE_REQUEST,
+    PART_REQUEST,
+    PartResult,
+    Service,
+    problems,
+)
+from dht.app.uploads import PartUpload, Upload, Uploads
 from dht.core.errors import DHTError, ImageError
 from dht.line.inspector import Inspector, UnknownModelError
+from dht.line.parts import in_new_cycle, judge_part, worst
 from dht.line.summary import ModelStatus, status_of
 from dht.line.worker import cause_of
 from dht.store.records import InspectionRecord, legible
@@ -32,7 +40,11 @@ STATUSES = {
 
 
 def create_app(
-    inspector: Inspector, token: str | None = None, queue: int = 64, max_bytes: int = 10**8
+    inspector: Inspector,
+    token: str | None = None,
+    queue: int = 64,
+    max_bytes: int = 10**8,
+    routers: Sequence[APIRouter] = (),
 ) -> FastAPI:
     uploads = Uploads(queue, max_bytes)
     metrics = Metrics(inspector, uploads)
@@ -51,6 +63,8 @@ def create_app(
         redoc_url=None,
         responses=problems(401, 403),
     )
+    app.state.uploads, app.state.metrics = uploads, metrics
+    app.add_middleware(GiveWay, pace=inspector.pace)
     app.add_middleware(Guard, token=token)
 
     async def refuse(_: Request, error: Exception) -> Response:
@@ -75,30 +89,62 @@ def create_app(
         """Inspects one image, sent as the body or as a form's one file, and logs the result."""
 
         def work(upload: Upload) -> Response:
-            live = inspector.model(*upload.models)
+            live = inspector.model(*upload.models, view=upload.capture.tags.view)
             answer = inspector.inspect(upload.capture, live, upload.mode).to_dict()
-            metrics.results.labels(answer["decision"], answer["label"] or "").inc()
             return JSONResponse(answer, 422 if answer["error"] else 200)
 
-        started = time.perf_counter()
-        response = await uploads.run(request, work)
-        metrics.seconds.observe(time.perf_counter() - started)
-        return response
+        with metrics.seconds.time():
+            return await uploads.run(request, work)
 
-    @app.get("/v1/model")
-    def model() -> ModelStatus:
-        """The model in service, and the escape rate that its training data supports."""
-        return status_of(inspector.model())
+    @app.post(
+        "/v1/parts",
+        openapi_extra=PART_REQUEST,
+        responses={200: {"model": PartResult}} | IMAGE_PROBLEMS,
+    )
+    async def inspect_part(request: Request) -> Response:
+        """Inspects a part from a form with one file for each view. It gets the worst decision."""
 
-    @app.post("/v1/reload", responses=problems(409))
-    def reload() -> dict[str, str]:
-        """Loads the model file now, rather than within a second of its change."""
+        def work(upload: PartUpload) -> Response:
+            tags = in_new_cycle(upload.tags)
+            judgements = judge_part(inspector, upload.product, upload.views, tags, upload.mode)
+            views = [each.to_dict() for each in inspector.record_all(judgements)]
+            answer: PartResult = {
+                "decision": worst(each["decision"] for each in views),
+                "error": next((each["error"] for each in views if each["error"]), None),
+                "views": views,
+            }
+            return JSONResponse(answer, 422 if answer["error"] else 200)
+
+        with metrics.seconds.time():
+            return await uploads.run_part(request, work)
+
+    @app.get("/v1/model", responses=problems(404, 422))
+    def model(product: str | None = None) -> ModelStatus:
+        """A product's model, and the escape rate that its training data supports."""
+        return status_of(inspector.model(*([] if product is None else [product])))
+
+    @app.get("/v1/models", responses=problems(503))
+    def models() -> list[Service]:
+        """Every model in service, and how the candidate in its shadow compares."""
+        compare = inspector.shadows.results.agreement
+        return [
+            Service(
+                live=status_of(each.live),
+                shadow=status_of(shadow) if shadow else None,
+                agreement=compare(shadow.model.hash) if shadow else None,
+            )
+            for each, shadow in ((each, each.shadow) for each in inspector.products)
+        ]
+
+    @app.post("/v1/reload", responses=problems(404, 409, 422))
+    def reload(product: str | None = None) -> dict[str, str]:
+        """Loads a product's model file now, rather than within a second of its change."""
+        chosen = inspector.product(inspector.model().product if product is None else product)
         try:
-            for product in inspector.products:
-                product.reload()
+            chosen.reload()
         except DHTError as error:
             raise HTTPException(409, str(error)) from error
-        return {"model": inspector.model().model.hash}
+        return {"model": chosen.live.model.hash}
 
     @app.get("/healthz", responses=problems(503))
     async def health() -> dict[str, str]:
@@ -114,6 +160,8 @@ def create_app(
             raise HTTPException(503, "the queue is full.")
         try:
             inspector.check_ready()
+            if trouble := next((each for check in inspector.checks for each in check()), None):
+                raise DHTError(trouble)
         except DHTError as error:  # this route needs no token, so it names no path
             raise HTTPException(503, "not ready. The service's output gives the cause.") from error
         return {"status": "ready"}
@@ -122,5 +170,6 @@ def create_app(
     def prometheus_metrics() -> Response:
         return Response(metrics.render(), media_type=prometheus.CONTENT_TYPE_LATEST)
 
-    app.include_router(review_routes(inspector, uploads))
+    for router in (review_routes(inspector, uploads), *routers):
+        app.include_router(router)
     return app

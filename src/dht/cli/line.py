@@ -3,7 +3,7 @@
 import logging
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # each system has some of them
 LOG = Path("inspections.sqlite")
 Golden = Annotated[Path | None, Option(help="Labelled images that any model must get right.")]
+Shadow = Annotated[
+    Path | None, Option(help="A candidate model. It decides nothing; where it differs, review.")
+]
 KeepMb = Annotated[
     float, Option(min=0, help="Room for rejected parts' images; the oldest go first.")
 ]
@@ -29,7 +32,7 @@ Share = Annotated[float, Option(min=0, max=1, help="The share of passed parts qu
 
 
 @contextmanager
-def _showing_events() -> Iterator[None]:
+def showing_events() -> Iterator[None]:
     logger, handler = logging.getLogger("dht"), logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
     logger.addHandler(handler)
@@ -40,8 +43,12 @@ def _showing_events() -> Iterator[None]:
         logger.removeHandler(handler)
 
 
-def _run(source: "Source", inspector: "Inspector", announcement: str) -> None:
+def run_until_stopped(
+    sources: Sequence["Source"], inspector: "Inspector | None", announcement: str
+) -> None:
     """Until the program is asked to stop, which then leaves the log whole in its one file."""
+    from dht.line.sources import run_together
+
     stop = threading.Event()
 
     def on_signal(*_: object) -> None:
@@ -51,11 +58,14 @@ def _run(source: "Source", inspector: "Inspector", announcement: str) -> None:
         for number in (getattr(signal, name) for name in STOP_SIGNALS if hasattr(signal, name)):
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                 stack.callback(signal.signal, number, signal.signal(number, on_signal))
-        stack.enter_context(inspector.running())
+        if inspector:
+            stack.enter_context(inspector.running())
         progress.note(announcement)
-        if notice := inspector.model().provisional:
-            progress.note(notice)
-        source.run(stop)
+        products = inspector.products if inspector else []
+        for product in products:
+            if notice := product.live.provisional:
+                progress.note(f"{product.name}: {notice}" if products[1:] else notice)
+        run_together(sources, stop)
 
 
 def serve(
@@ -65,6 +75,7 @@ def serve(
     token: Annotated[str | None, Option(envvar="DHT_TOKEN", help="Callers must send it.")] = None,
     log: Annotated[Path, Option(help="The inspection log.")] = LOG,
     golden: Golden = None,
+    shadow: Shadow = None,
     queue: Annotated[
         int, Option(min=1, help="Requests under way, past which the answer is 503.")
     ] = 64,
@@ -75,24 +86,24 @@ def serve(
     device: options.Device = "auto",
 ) -> None:
     """Serve predictions and the review page over HTTP."""
-    from dht.app.server import Server, listen
+    from dht.app.server import Server, listen, url_of
     from dht.app.service import create_app
     from dht.line.inspector import Inspector
     from dht.line.product import Product
     from dht.store.log import Log
 
-    dht.load(model)  # before a log is made for it
+    for each in filter(None, (model, shadow)):
+        dht.load(each)  # before a log is made for it
     with (
         listen(host, port, token) as listener,
-        _showing_events(),
+        showing_events(),
         closing(Log(log, keep_mb * 1e6)) as store,
     ):
-        product = Product(model.stem, model, store, golden, engine, device)
+        product = Product(model.stem, model, store, golden, engine, device, shadow=shadow)
         inspector = Inspector(store, [product], sample=sample)
         server = Server(create_app(inspector, token, queue, int(max_mb * 1e6)), listener)
-        address = f"[{host}]" if ":" in host else host
-        url = f"http://{address}:{listener.getsockname()[1]}/"
-        _run(server, inspector, f"Serving {model} at {url}, logging to {log}.")
+        url = url_of(host, listener)
+        run_until_stopped([server], inspector, f"Serving {model} at {url}, logging to {log}.")
 
 
 def watch(
@@ -112,6 +123,7 @@ def watch(
     lot: Annotated[str | None, Option(help="Recorded with each result.")] = None,
     station: Annotated[str | None, Option(help="Recorded with each result.")] = None,
     golden: Golden = None,
+    shadow: Shadow = None,
     keep_mb: KeepMb = 1000,
     sample: Share = 0.01,
     engine: options.Engine = "auto",
@@ -138,14 +150,15 @@ def watch(
     sinks: list[Sink] = [results, Webhook(webhook)] if webhook else [results]
     log = log or out.with_name(LOG.name)
     options.check_output(out, model, log)
-    dht.load(model)  # before a log is made for it
-    with results.claimed(), _showing_events(), closing(Log(log, keep_mb * 1e6)) as store:
+    for each in filter(None, (model, shadow)):
+        dht.load(each)  # before a log is made for it
+    with results.claimed(), showing_events(), closing(Log(log, keep_mb * 1e6)) as store:
         account = FileAccount(store.db, folder)
         if sort:
             sinks.append(Sorter(store, account, sort))
         with account.claimed(out):
-            product = Product(model.stem, model, store, golden, engine, device)
+            product = Product(model.stem, model, store, golden, engine, device, shadow=shadow)
             couriers = [Courier(store, account.source, sink) for sink in sinks]
             inspector = Inspector(store, [product], couriers, sample)
             source = HotFolder(inspector, account, wait, Tags(lot=lot, station=station))
-            _run(source, inspector, f"Watching {folder}; results go to {out}.")
+            run_until_stopped([source], inspector, f"Watching {folder}; results go to {out}.")

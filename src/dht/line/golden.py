@@ -9,18 +9,20 @@ from dht.data.files import is_clutter, is_image, walk
 from dht.data.layouts import find_samples
 from dht.data.names import match
 from dht.line.labels import means_good
+from dht.runtime.engines import Mode
 from dht.runtime.manifest import Manifest
 from dht.runtime.model import Model
 
 
-def check_golden(model: Model, path: Path, golden: Path) -> None:
+def check_golden(model: Model, path: Path, golden: Path, mode: Mode = "latency") -> None:
     """`path` is the model's file. A folder that is empty or cannot be read fails every model."""
     try:
         samples = find_samples(golden).samples
         _check_nothing_is_left_out(golden, samples)
     except (DHTError, OSError) as error:
         raise DHTError(f"the golden samples cannot be used: {error}") from error
-    for sample, result in zip(samples, model.stream(s.path for s in samples), strict=True):
+    for sample in samples:
+        result = model.predict_one(sample.path, mode=mode)
         if mistake := _mistake(sample.label, result, model.manifest):
             raise DHTError(f"{path} fails the golden sample {sample.path}: {mistake}")
 

@@ -1,15 +1,19 @@
 """Image in, logged result out. Every source of images goes through here."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from dht.core.errors import DHTError, ImageError
-from dht.core.result import Prediction
+from dht.core.result import Decision, Prediction
+from dht.line.pace import Pace
 from dht.line.product import LiveModel, Product
+from dht.line.shadow import ShadowRunner, Trial
 from dht.line.sinks.courier import Courier
 from dht.line.worker import Worker, cause_of, report
 from dht.runtime.engines import Mode
@@ -41,36 +45,83 @@ def failure_of(name: str | None, error: Exception) -> str:
     return message
 
 
+def refusal_of(
+    cause: str, tags: Tags, live: LiveModel | None = None, name: str | None = None
+) -> Judgement:
+    """The decision `error`, for an image that no model saw."""
+    product, model = (live.product, live.model.hash) if live else ("", "")
+    is_provisional = bool(live and live.provisional)
+    result = Prediction.failed(name, cause)
+    return Judgement(result, tags, product, model, is_provisional, False, None)
+
+
 class Inspector:
-    """`sample` is the share of passed parts that is queued for review."""
+    """`sample` is the share of passed parts that is queued for review.
+
+    `views` names each product's views, where it has any. A view with a model of its own is among
+    `products` as PRODUCT/VIEW.
+    """
 
     def __init__(
         self,
         log: Log,
-        products: Sequence[Product],
+        products: Sequence[Product] = (),
         couriers: Sequence[Courier] = (),
         sample: float = 0.01,
+        views: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
-        self.log, self.products, self.couriers, self.sample = log, products, couriers, sample
+        self.log, self.products, self.couriers, self.sample = log, list(products), couriers, sample
+        self.views = views or {}
+        self.pace = Pace()
+        self.shadows = ShadowRunner(log, self.pace)
+        self.results: Counter[tuple[Decision, str]] = Counter()  # logged since the start, by label
+        self.checks: list[Callable[[], Iterable[str]]] = []  # each gives a source's troubles
         # After a failure that may be the engine's, the last image that it could judge is its test.
         self._last_judged: tuple[Capture, str] | None = None
         self._is_engine_doubted = False
+        self._counting = threading.Lock()
         self._own_workers = [
-            *(Worker(f"Following {each.path}", each.follow_file, 1) for each in products),
+            Worker("Following the models' files", self._follow_files, 1),
             Worker("Syncing the log", log.db.checkpoint, 1),
+            self.shadows.worker,
         ]
         self.workers = [*self._own_workers, *(courier.worker for courier in couriers)]
 
-    def model(self, *names: str) -> LiveModel:
+    def add(self, product: Product) -> None:
+        if any(each.name == product.name for each in self.products):
+            raise DHTError(f"'{product.name}' is in service already. Release a model to it.")
+        self.products = [*self.products, product]
+
+    def product(self, name: str) -> Product:
+        name = self.model(name).product
+        return next(each for each in self.products if each.name == name)
+
+    def _follow_files(self) -> None:
+        with ExitStack() as stack:  # so that one product's failure keeps no other waiting
+            for product in self.products:
+                stack.callback(product.follow_file)
+
+    def model(self, *names: str, view: str | None = None) -> LiveModel:
         """The one that goes by all of `names`, each a product's name or a model's hash."""
         live = [product.live for product in self.products]
-        found = [each for each in live if set(names) <= {each.product, each.model.hash}]
+        own = {f"{name}/{view}" for name in names if view in self.views.get(name, ())}
+        own &= {each.product for each in live}
+        wanted = {f"{name}/{view}" if f"{name}/{view}" in own else name for name in names}
+        found = [each for each in live if wanted <= {each.product, each.model.hash}]
         if len(found) == 1:
-            return found[0]
+            views = self.views.get(found[0].product, ())
+            if view is None or len(views) < 2 or view in views:
+                return found[0]
+            known = ", ".join(f"'{name}'" for name in views)
+            raise UnknownModelError(f"'{found[0].product}' has no view '{view}'. Name {known}.")
+        if not live:
+            raise UnknownModelError("no model is in service yet. Release one.")
         listed = " and ".join(f"'{name}'" for name in dict.fromkeys(names))
-        asked = f"no model in service is called {listed}" if names else "no model was named"
+        asked = f"{'more than one' if found else 'no'} model in service is called {listed}"
         known = ", ".join(f"'{each.product}' ({each.model.hash})" for each in live)
-        raise UnknownModelError(f"{asked}. Name one of: {known}.")
+        raise UnknownModelError(
+            f"{asked if names else 'no model was named'}. Name one of: {known}."
+        )
 
     def inspect(self, capture: Capture, live: LiveModel, mode: Mode = "latency") -> Inspection:
         return self.record(self.judge(capture, live, mode))
@@ -82,7 +133,7 @@ class Inspector:
             if capture.error:
                 raise ImageError(capture.error)
             source = capture.content if capture.pixels is None else capture.pixels
-            result = model.predict_one(source, name, mode)
+            result = model.predict_one(source, name, mode if mode in live.modes else live.modes[0])
         except Exception as error:
             result = Prediction.failed(name, failure_of(name, error))
             self._is_engine_doubted |= not isinstance(error, ImageError)
@@ -99,16 +150,39 @@ class Inspector:
     ) -> Inspection:
         """Logs a result, and queues it for each sink. A source that keeps an `account` of its own
         has it written in the same transaction, which is then synced to the disk."""
-        size = len(judgement.image.content) if judgement.image else 0
+        return self.record_all([judgement], account)[0]
+
+    def record_all(
+        self,
+        judgements: Sequence[Judgement],
+        account: Callable[[Inspection], None] | None = None,
+        amend: Callable[[Judgement], Judgement] | None = None,
+    ) -> list[Inspection]:
+        """All or none. `amend` has the last word on each, once the log is ready to take it."""
+        size = sum(len(each.image.content) for each in judgements if each.image)
+        logged = []
         with self.log.db.transaction(sync=account is not None, size=size):
-            inspection = self.log.inspections.add(judgement, self._queue_for(judgement.result))
-            for courier in self.couriers:
-                courier.add(inspection.id)
-            if account:
-                account(inspection)
+            for judgement in map(amend, judgements) if amend else judgements:
+                inspection = self.log.inspections.add(judgement, self._queue_for(judgement.result))
+                for courier in self.couriers:
+                    if courier.sink.takes_all:
+                        courier.add(inspection.id)
+                if account:
+                    account(inspection)
+                logged.append((judgement, inspection))
         for courier in self.couriers:
             courier.worker.wake()
-        return inspection
+        for judgement, inspection in logged:
+            self._follow_up(judgement, inspection)
+        return [inspection for _, inspection in logged]
+
+    def _follow_up(self, judgement: Judgement, inspection: Inspection) -> None:
+        result, image = judgement.result, judgement.image
+        with self._counting:
+            self.results[result.decision, result.label or ""] += 1
+        for product in self.products:
+            if product.name == judgement.product and image and (candidate := product.shadow):
+                self.shadows.offer(Trial(candidate, inspection.id, result, image))
 
     def _queue_for(self, result: Prediction) -> Queued | None:
         if result.decision == "pass":
@@ -132,7 +206,8 @@ class Inspector:
     def troubles(self) -> list[str]:
         refusals = [f"The new model was refused: {p.refusal}" for p in self.products if p.refusal]
         others = [self.log.db.trouble, *(worker.trouble for worker in self.workers)]
-        return [*refusals, *filter(None, others)]
+        of_sources = [trouble for check in self.checks for trouble in check()]
+        return [*refusals, *filter(None, others), *of_sources]
 
     @contextmanager
     def running(self) -> Iterator[None]:

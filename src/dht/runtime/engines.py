@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -25,6 +26,7 @@ Precision = Literal["f32", "bf16"]
 Engine = Callable[[np.ndarray], list[np.ndarray]]  # safe to call from several threads
 BATCH = "batch"  # the name of the graphs' first axis. Engines fix it at 1, which fits the cache
 _first_call = threading.Lock()
+_in_use: WeakValueDictionary[tuple[str | None, ...], Engine] = WeakValueDictionary()
 
 
 @cache
@@ -94,20 +96,25 @@ def compile_graph(
     digest: str | None = None,
     precision: Precision = "f32",
 ) -> Engine:
-    """With the graph's `digest`, the compiled form is cached.
+    """With the graph's `digest`, the compiled form is cached, and shared by all who hold it.
 
     OpenVINO would choose bfloat16 on some CPUs, which can change answers; so it is told.
     """
     name, device = resolve(name, device)
+    key = digest, mode, name, device, precision
+    if shared := _in_use.get(key):
+        return shared
     try:
         if name == "openvino":
-            return _under_openvino(graph, mode, digest, precision)
-        return _under_onnxruntime(graph, mode, device)
+            engine = _under_openvino(graph, mode, digest, precision)
+        else:
+            engine = _under_onnxruntime(graph, mode, device)
     except (DHTError, MemoryError):
         raise
     except Exception as error:  # the engines' errors share no base class
         cause = " ".join(str(error).split())[-200:]
         raise DHTError(f"{name} cannot run this model's graph ({cause}).") from error
+    return _in_use.setdefault(key, engine) if digest else engine
 
 
 def checked(graph: bytes) -> bytes:

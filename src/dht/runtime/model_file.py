@@ -6,6 +6,7 @@ import zipfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from dht.core import storage
 from dht.core.errors import DHTError
@@ -18,6 +19,7 @@ REFINER = "refiner.onnx"  # where outlines were learnt
 WEIGHTS = "weights.safetensors"  # in format 1 only
 OPTIONAL = {REFINER: 10**8, WEIGHTS: 10**9}
 MAX_BYTES = {MANIFEST: 10**8, BACKBONE: 10**9, HEAD: 10**8, CHECKSUMS: 1000} | OPTIONAL
+_by_backbone: "WeakValueDictionary[str, ModelFile]" = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,9 @@ class ModelFile:
                 raise DHTError(
                     f"{path} is damaged, or is not a DHT model. Copy it again, or train it again."
                 ) from error
+        if other := _by_backbone.get(digest := model.digests[BACKBONE]):
+            members[BACKBONE] = other.members[BACKBONE]  # one copy in memory, for all products
+        _by_backbone[digest] = model
         return model
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from dht.store.database import Database
 
 ONE = "source = ? AND sink = ? AND inspection = ?"
+STATION = "station "  # and its name make a station's source. A hot folder's is its path
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from dht.core.errors import DHTError
 from dht.core.result import Decision
 from dht.store.database import Database
+from dht.store.deliveries import STATION
 from dht.store.records import legible
 
 
@@ -64,7 +65,7 @@ class FileAccount:
         self.source = legible(str(self.folder))
 
     @contextmanager
-    def claimed(self, results: Path) -> Iterator[None]:
+    def claimed(self, results: Path | None = None) -> Iterator[None]:
         """Keeps other watchers on this log away from the folder, and takes over the files and
         undelivered results that earlier ones left under another name for it."""
         with self._lock(self.source):
@@ -89,7 +90,7 @@ class FileAccount:
         with held:
             yield
 
-    def _take_over(self, results: Path) -> None:
+    def _take_over(self, results: Path | None) -> None:
         under = os.fsencode(os.path.join(self.folder, ""))  # noqa: PTH118 (for the last slash)
         with self.db.transaction():
             self.db.write(
@@ -98,8 +99,8 @@ class FileAccount:
             )
             self.db.write(
                 "UPDATE OR REPLACE deliveries SET source = ? WHERE source = CAST(? AS TEXT) "
-                "OR (SELECT source FROM files WHERE id = inspection) = ?",
-                *(self.source, _key(results), self.source),
+                "OR (SELECT source FROM files WHERE id = inspection) = ? AND source NOT GLOB ?",
+                *(self.source, results and _key(results), self.source, f"{STATION}*"),
             )
 
     def _select(self, where: str, *values: object) -> list[FileEntry]:

@@ -10,8 +10,8 @@ import numpy as np
 from dht.core.geometry import Roi
 from dht.core.result import Decision, Prediction, Record
 
-Queued = Literal["review", "sample"]
-EventKind = Literal["missed", "unsorted"]
+Queued = Literal["review", "sample", "shadow"]
+EventKind = Literal["missed", "unsorted", "camera", "plc"]
 
 
 def timestamp(seconds_ago: float = 0) -> str:
@@ -31,6 +31,7 @@ class Tags:
     lot: str | None = None
     station: str | None = None
     view: str | None = None
+    cycle: str | None = None  # shared by the views of one part
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,7 @@ class InspectionRecord(Record):
     lot: str | None
     station: str | None
     view: str | None
+    cycle: str | None
     queued: Queued | None
     correction: str | None
 

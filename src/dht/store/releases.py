@@ -10,10 +10,19 @@ class Releases:
     def __init__(self, db: Database) -> None:
         self.db = db
 
-    def add(self, product: str, model: str, path: Path) -> None:
+    def add(
+        self,
+        product: str,
+        model: str,
+        path: Path,
+        role: str = "live",
+        operator: str | None = None,
+        note: str | None = None,
+    ) -> None:
         self.db.write(
-            "INSERT INTO releases (time, product, model, path) VALUES (?, ?, ?, ?)",
-            *(timestamp(), product, model, str(path.resolve())),
+            "INSERT INTO releases (time, product, model, path, role, operator, note) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?)",
+            *(timestamp(), product, model, str(path.resolve()), role, operator, note),
         )
 
     def last(self) -> Release | None:

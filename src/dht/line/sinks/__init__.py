@@ -17,6 +17,7 @@ class Delivery:
 class Sink(Protocol):
     name: str  # of its queue in the log
     in_order: bool  # whether a result that fails holds up the later ones
+    takes_all: bool  # or else only the results that a source queues for it
 
     def send(self, delivery: Delivery) -> None:
         """Raises to be called again later. A crash may also repeat a call that had succeeded."""

@@ -20,7 +20,7 @@ from dht.store.files import Stamp
 
 
 class ResultsFile:
-    name, in_order = "results", True
+    name, in_order, takes_all = "results", True, True
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -31,7 +31,7 @@ class ResultsFile:
             held = FileLock(f"{self.path.resolve()}.lock").acquire(timeout=1)
         except Timeout as error:
             raise DHTError(
-                f"another `dht watch` is writing to {self.path}. Stop it, or name another file."
+                f"another `dht` program is writing to {self.path}. Stop it, or name another file."
             ) from error
         with held:
             self.path.touch()

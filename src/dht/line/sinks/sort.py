@@ -29,7 +29,7 @@ class Move:
 
 
 class Sorter:
-    name, in_order = "sort", False
+    name, in_order, takes_all = "sort", False, False
 
     def __init__(self, log: Log, account: FileAccount, into: Path) -> None:
         self.log, self.account, self.into = log, account, into

@@ -19,7 +19,7 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 class Webhook:
-    name, in_order = "webhook", True
+    name, in_order, takes_all = "webhook", True, True
 
     def __init__(self, url: str) -> None:
         try:

@@ -9,12 +9,12 @@ from pathlib import Path
 from dht.core.parallel import cores, ordered_map
 from dht.data.decode import decode, read_file
 from dht.data.survey import digest_of
-from dht.line.inspector import Capture, Inspector, failure_of
+from dht.line.inspector import Capture, Inspector, UnknownModelError, failure_of, refusal_of
 from dht.line.sinks.sort import Sorter
 from dht.line.sources.arrivals import Arrivals, Waiting
 from dht.line.worker import Worker
 from dht.store.files import FileAccount, FileEntry, Stamp, checksum_of
-from dht.store.records import Judgement, Tags
+from dht.store.records import Inspection, Judgement, Tags
 
 POLL, SETTLE = 0.1, 0.25  # seconds between looks, and without change before a file is read
 COARSE_TIME = 2.5  # seconds in which a file system such as FAT may not show a change
@@ -31,12 +31,23 @@ class Reading:
 
 
 class HotFolder:
-    """`wait` is the seconds after which a file that stays incomplete is an error."""
+    """`wait` is the seconds after which a file that stays incomplete is an error.
 
-    def __init__(self, inspector: Inspector, account: FileAccount, wait: float, tags: Tags) -> None:
+    Without a `product`, and with several in service, each file's first folder names its own.
+    """
+
+    def __init__(
+        self,
+        inspector: Inspector,
+        account: FileAccount,
+        wait: float,
+        tags: Tags,
+        product: str | None = None,
+    ) -> None:
         self.inspector, self.account, self.wait, self.tags = inspector, account, wait, tags
+        self.product = product
         sorters = {each: each.sink for each in inspector.couriers if isinstance(each.sink, Sorter)}
-        self._sorting = list(sorters)
+        self._sorting = [each for each, sorter in sorters.items() if sorter.account is account]
         self.arrivals = Arrivals(account.named, [s.into for s in sorters.values()], self._is_known)
         self._attempts = account.attempts()
         self._to_check: dict[str, float] = {}  # when to read a judged file once more
@@ -101,8 +112,20 @@ class HotFolder:
             digest = f"unread {file.stamp.size} {file.stamp.modified}"
         if entry := self._earlier(path, file, capture, digest, checksum):
             return Reading(digest, checksum, entry)
-        judgement = self.inspector.judge(capture, self.inspector.model(), "throughput")
-        return Reading(digest, checksum, judgement)
+        return Reading(digest, checksum, self._judge(path, capture))
+
+    def _judge(self, path: str, capture: Capture) -> Judgement:
+        names = [self.product] if self.product else []
+        folders = Path(path).relative_to(self.account.named).parts[:-1]
+        if not names and len(self.inspector.products) > 1:
+            names, folders = list(folders[:1]), folders[1:]
+        if names and folders and len(self.inspector.views.get(names[0], ())) > 1:
+            capture = replace(capture, tags=replace(self.tags, view=self.tags.view or folders[0]))
+        try:
+            live = self.inspector.model(*names, view=capture.tags.view)
+        except UnknownModelError as error:
+            return refusal_of(f"{path} is not judged: {error}", capture.tags, name=path)
+        return self.inspector.judge(capture, live, "throughput")
 
     def _capture(self, path: str) -> Capture:
         capture = Capture(b"", path, self.tags)
@@ -141,8 +164,13 @@ class HotFolder:
         def enter(number: int) -> None:
             self.account.put(number, path, stamp, reading.digest, reading.checksum)
 
+        def enter_new(inspection: Inspection) -> None:
+            enter(inspection.id)
+            for courier in self._sorting:
+                courier.add(inspection.id)
+
         if isinstance(outcome, Judgement):
-            self.inspector.record(outcome, lambda inspection: enter(inspection.id))
+            self.inspector.record(outcome, enter_new)
             if stamp.modified % 10**9 == 0:
                 self._to_check[path] = time.monotonic() + COARSE_TIME
         else:

@@ -3,20 +3,22 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from dht.core.errors import DHTError
+from dht.core.geometry import MaskFile
 from dht.core.parallel import ordered_map
 from dht.core.sample import Dataset, Sample
 from dht.data import agreement
 from dht.data import good_only as good_parts
 from dht.data.files import is_image, walk
-from dht.data.names import GOOD, good_classes, is_defect_name, is_good_name, key
+from dht.data.names import GOOD, good_classes, is_defect_name, is_good_name, key, match
 from dht.data.readers import (
+    app_labels,
     class_folders,
     coco,
     dagm,
@@ -43,12 +45,93 @@ FILE_READERS: dict[str, Reader] = {  # of files that may be named as DATA
 }
 READERS = FILE_READERS | {"Pascal VOC": voc.read, "YOLO": yolo.read}  # the first one's shapes count
 CLASS_FOLDERS = "class folders"
+APP = "the app's labels"
 KOLEKTOR_PART = re.compile(r"kos\d+")
 
 
 @dataclass(frozen=True)
 class Found(Dataset):
     unlabelled: tuple[Path, ...] = ()  # images that are left out, because nothing labels them
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A folder as it was before `dht app` saved any label at its top."""
+
+    folder: Folder
+    dataset: Dataset
+    folder_names: dict[Path, str]  # where they may be classes, or just as well lots or days
+    trouble: str | None = None  # why the labels that are there could not be read
+
+    def with_entries(self, entries: Mapping[str, app_labels.Entry]) -> Dataset:
+        samples = _overruled(self.folder, self.dataset.samples, self.folder.root, entries)
+        layout = f"{self.dataset.layout} and {APP}" if self.dataset.samples else APP
+        return Dataset(samples, layout, self.dataset.notes, str(self.folder.root))
+
+
+def contents(root: Path) -> Contents:
+    """For `dht app`, which reads nothing that a link or a label file names outside `root`."""
+    real = root.resolve()
+    links = (Path(top, name) for top, *kinds in os.walk(root) for kind in kinds for name in kind)
+    outside = {
+        link
+        for link in links
+        if link.is_symlink() and not Path(os.path.realpath(link)).is_relative_to(real)
+    }
+    folder = _folder(root, [f for f in map(Path, walk(root, outside)) if f not in outside])
+    try:
+        found = _before_the_app(folder, False, None)
+    except DHTError as error:
+        return Contents(folder, Dataset([], APP), {}, str(error))
+    inside = {*folder.images, *folder.masks}
+    samples = [sample for sample in found.dataset.samples if inside.issuperset(_files_of(sample))]
+    notes = [f"Links that lead out of the folder were not followed: {len(outside):,}."]
+    dataset = Dataset(one_spelling(samples), found.dataset.layout, tuple(notes if outside else ()))
+    return replace(found, dataset=dataset)
+
+
+def _files_of(sample: Sample) -> list[Path]:
+    shapes = (each.shape for each in sample.annotations)
+    return [sample.path, *(shape.path for shape in shapes if isinstance(shape, MaskFile))]
+
+
+def _before_the_app(folder: Folder, good_only: bool, good: str | None) -> Contents:
+    """Images that are labelled in the app were not sorted by class. So here, folders count as
+    classes only if the name of one says good, or names a defect."""
+    others = replace(folder, files=[f for f in folder.files if f.name not in app_labels.FILES])
+    dataset, names = _recognise(others, good_only, good), {}
+    classes = sorted({sample.label for sample in dataset.samples})
+    has_good = bool(match(good or "", classes) or good_classes(classes))
+    is_named = has_good or any(map(is_defect_name, classes))
+    is_drawn = any(sample.annotations for sample in dataset.samples)
+    if dataset.layout == CLASS_FOLDERS and not (is_named or is_drawn):
+        names = {sample.path: sample.label for sample in dataset.samples if len(classes) > 1}
+        dataset = Dataset([], CLASS_FOLDERS)
+    inner = {file.parent for file in _app_tables(folder)} - {folder.root}
+    for place in sorted(inner, key=lambda place: -len(place.parts)):
+        samples = _overruled(folder, dataset.samples, place, app_labels.read(place))
+        dataset = replace(dataset, samples=samples)
+    return Contents(folder, dataset, names)
+
+
+def _app_tables(folder: Folder) -> list[Path]:
+    return [file for file in folder.files if file.name == app_labels.TABLE]
+
+
+def _overruled(
+    folder: Folder, samples: list[Sample], place: Path, entries: Mapping[str, app_labels.Entry]
+) -> list[Sample]:
+    """`entries` name images from `place`. One whose image is gone is passed over."""
+    by_path, images = {sample.path: sample for sample in samples}, {*folder.images}
+    for name, entry in entries.items():
+        earlier = by_path.pop(path := place / name, None)
+        if entry.label and path in images:
+            earlier = earlier or _placed(folder, Sample(path, entry.label))
+            split, group = table.split_and_group(entry.cells, f"{app_labels.TABLE}, {name}")
+            by_path[path] = Sample(
+                path, entry.label, split or earlier.split, group or earlier.group, entry.shapes
+            )
+    return list(by_path.values())
 
 
 def find_samples(
@@ -67,7 +150,8 @@ def find_samples(
     if not samples:
         raise DHTError(
             f"the images in {path} have no labels. Put them in one folder for each class, or name "
-            "a table with the columns 'image' and 'label'. If all are good, use --good-only."
+            "a table with the columns 'image' and 'label'. If all are good, use --good-only. "
+            "`dht app` labels them in a browser."
             if folder
             else f"{path} lists no image."
         )
@@ -110,9 +194,13 @@ def _read(path: Path, good_only: bool, good: str | None) -> tuple[Folder | None,
     suffix = path.suffix.lower()
     if not path.exists():
         raise DHTError(f"{path} does not exist. Name a folder of images, or a labels file.")
-    if path.is_dir() or suffix in (".yaml", ".yml"):
+    if path.is_dir() or suffix in (".yaml", ".yml") or path.name in app_labels.FILES:
         folder = _listed(path if path.is_dir() else path.parent)
-        dataset = _recognise(folder, good_only, good)
+        if _app_tables(folder):
+            found = _before_the_app(folder, good_only, good)
+            dataset = found.with_entries(app_labels.read(folder.root))
+        else:
+            dataset = _recognise(folder, good_only, good)
         notes = [
             f"{len(folder.masks)} masks were not taken as samples, such as {mask}."
             for mask in folder.masks[:1]
@@ -128,10 +216,14 @@ def _read(path: Path, good_only: bool, good: str | None) -> tuple[Folder | None,
 
 
 def _listed(root: Path) -> Folder:
-    files = [Path(file) for file in walk(root)]
-    images = [file for file in files if is_image(file)]
-    if not images:
+    folder = _folder(root, [Path(file) for file in walk(root)])
+    if not (folder.images or folder.masks):
         raise DHTError(f"{root} holds no image. Put the images in one folder for each class.")
+    return folder
+
+
+def _folder(root: Path, files: list[Path]) -> Folder:
+    images = [file for file in files if is_image(file)]
     drawn = masks.find_masks(root, images)
     return Folder(root, files, [image for image in images if image not in drawn], sorted(drawn))
 
@@ -255,6 +347,8 @@ def _annotated(
 
 def _left_out(images: list[Path], layout: str) -> str:
     remedy = "Move each into its class's folder."
-    if layout != CLASS_FOLDERS:
+    if layout.endswith(APP):
+        remedy = "Label them in `dht app`."
+    elif layout != CLASS_FOLDERS:
         remedy = "Give each an annotation, empty if it is good, or put good ones in good/."
     return f"{len(images)} images have no label and are left out, such as {images[0]}. {remedy}"

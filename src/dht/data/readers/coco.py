@@ -15,6 +15,8 @@ from dht.data.readers.statements import Statement
 from dht.data.readers.text import parsing
 
 Id = int | str
+Size = tuple[float, float]  # width and height
+Listing = tuple[str, Size | None, tuple[Annotation, ...]]  # of one image, which it names first
 
 
 class _Image(BaseModel):
@@ -22,6 +24,10 @@ class _Image(BaseModel):
     file_name: str
     width: FiniteFloat | None = None
     height: FiniteFloat | None = None
+
+    @property
+    def size(self) -> Size | None:
+        return (self.width, self.height) if self.width and self.height else None
 
 
 class _Category(BaseModel, coerce_numbers_to_str=True):
@@ -52,12 +58,16 @@ def read(folder: Folder) -> list[Statement]:
     for path, document in folder.documents.items():
         if isinstance(document, dict) and len(_Document.model_fields.keys() & document.keys()) > 1:
             with parsing(path, "COCO JSON"):
-                found += _statements(folder, path, _Document.model_validate(document))
+                found += (
+                    Statement(folder.image_named(name, path), path, marks, split_in_name(path))
+                    for name, _, marks in listed(path, document)
+                )
     # A project that was exported before anyone drew in it lists its images just the same.
     return found if any(each.annotations for each in found) else []
 
 
-def _statements(folder: Folder, path: Path, document: _Document) -> Iterator[Statement]:
+def listed(path: Path, content: object) -> Iterator[Listing]:
+    document = _Document.model_validate(content)
     images = _by_id(path, "image", document.images)
     categories = _by_id(path, "category", document.categories)
     marks: dict[str, list[Annotation]] = {id: [] for id in images}
@@ -66,11 +76,10 @@ def _statements(folder: Folder, path: Path, document: _Document) -> Iterator[Sta
         if image is None or category is None:
             what = f"category {item.category_id}" if image else f"image {item.image_id}"
             raise DHTError(f"{path} has an annotation of {what}, and lists none such. Mend it.")
-        size = (image.width, image.height) if image.width and image.height else None
-        marks[str(image.id)] += (Annotation(category.name.strip(), s, size) for s in _shapes(item))
+        name = category.name.strip()
+        marks[str(image.id)] += (Annotation(name, shape, image.size) for shape in _shapes(item))
     for id, image in images.items():
-        file = folder.image_named(image.file_name, path)
-        yield Statement(file, path, tuple(marks[id]), split_in_name(path))
+        yield image.file_name, image.size, tuple(marks[id])
 
 
 Listed = TypeVar("Listed", _Image, _Category)

@@ -10,7 +10,7 @@ from pathlib import Path
 from dht.core.errors import DHTError
 from dht.core.geometry import Box, MaskFile, Shape
 from dht.core.parallel import ordered_map
-from dht.core.sample import Annotation, Sample
+from dht.core.sample import Annotation, Sample, Split
 from dht.data.files import is_image
 from dht.data.names import key, split_named
 from dht.data.readers import masks, sheets
@@ -40,7 +40,7 @@ class NoLabelsError(DHTError):
 
 
 def read(path: Path) -> list[Sample]:
-    rows = dict(_rows(path))
+    rows = dict(rows_of(path))
     files = _Files(path, [cells["image"] for cells in rows.values()])
     found: dict[Path, tuple[int, Sample]] = {}
     for number, cells in rows.items():
@@ -83,7 +83,8 @@ def joined(tables: dict[Path, list[Sample]]) -> list[Sample]:
     return [sample for _, sample in found.values()]
 
 
-def _rows(path: Path) -> Iterator[tuple[int, Cells]]:
+def rows_of(path: Path) -> Iterator[tuple[int, Cells]]:
+    """By number. A column of no meaning here goes by its own heading."""
     tables = [(rows, *head) for rows in _grids(path) if (head := _head(rows, path))]
     if not tables:
         raise NoLabelsError(
@@ -91,7 +92,12 @@ def _rows(path: Path) -> Iterator[tuple[int, Cells]]:
         )
     if len(tables) > 1:
         raise DHTError(f"{path} has labels on {len(tables)} sheets. Keep them on one.")
-    rows, start, header, columns = tables[0]
+    rows, start, header, known = tables[0]
+    columns = known | {
+        name: at
+        for at, name in enumerate(header)
+        if name.strip() and name not in COLUMNS and at not in known.values()
+    }
     for number, row in enumerate(rows[start:], start + 1):
         if not any(cell.strip() for cell in row) or row == header:
             continue
@@ -200,6 +206,11 @@ def _sample(files: _Files, cells: Cells, place: str) -> Sample:
             f"{place}: {cells['image']} has no usable label ({label[:50]!r}). "
             "Fill it in, or remove the row."
         )
+    marks = (Annotation(label, shape),) if (shape := _shape(files, cells, place)) else ()
+    return Sample(image, label, *split_and_group(cells, place), marks)
+
+
+def split_and_group(cells: Cells, place: str) -> tuple[Split | None, str | None]:
     split = split_named(cells.get("split", ""))
     if cells.get("split") and split is None:
         raise DHTError(f"{place}: the split {cells['split'][:50]!r} is not train, val or test.")
@@ -207,8 +218,7 @@ def _sample(files: _Files, cells: Cells, place: str) -> Sample:
     if re.fullmatch(r"[\d.]+e\+\d\d", group):  # a number as a narrow column shows it
         with suppress(ValueError):
             group = f"{float(group):.0f}"
-    marks = (Annotation(label, shape),) if (shape := _shape(files, cells, place)) else ()
-    return Sample(image, label, split, None if group in NO_VALUE else group, marks)
+    return split, None if group in NO_VALUE else group
 
 
 def _existing(files: _Files, cells: Cells, column: str, place: str) -> Path:

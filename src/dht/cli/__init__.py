@@ -8,7 +8,7 @@ from typing import NoReturn
 import typer
 
 from dht import __version__
-from dht.cli import audit, export, inspecting, judging, line, pretrain, training
+from dht.cli import audit, export, inspecting, judging, line, pretrain, training, workbench
 from dht.cli.output import printable
 from dht.core import progress
 from dht.core.errors import DHTError
@@ -20,6 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command("app")(workbench.workbench)
 for command in (
     *(
         training.demo,

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # each system has some of them
 LOG = Path("inspections.sqlite")
+Host = Annotated[str, Option(help="Any address but loopback needs a token.")]
+Port = Annotated[int, Option(min=0, max=65535)]
+Token = Annotated[str | None, Option(envvar="DHT_TOKEN", help="Callers must send it.")]
 Golden = Annotated[Path | None, Option(help="Labelled images that any model must get right.")]
 Shadow = Annotated[
     Path | None, Option(help="A candidate model. It decides nothing; where it differs, review.")
@@ -70,9 +73,9 @@ def run_until_stopped(
 
 def serve(
     model: options.ModelPath,
-    host: Annotated[str, Option(help="Any address but loopback needs a token.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535)] = 8000,
-    token: Annotated[str | None, Option(envvar="DHT_TOKEN", help="Callers must send it.")] = None,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    token: Token = None,
     log: Annotated[Path, Option(help="The inspection log.")] = LOG,
     golden: Golden = None,
     shadow: Shadow = None,

@@ -3,11 +3,20 @@
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from rich.console import Console
 
 T = TypeVar("T")
+
+
+class Listener(Protocol):
+    def note(self, text: str) -> None: ...
+
+    def step(self, title: str, done: int, total: int | None) -> None: ...
+
+
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 _console: ContextVar[Console | None] = ContextVar("console", default=None)
 
 
@@ -21,18 +30,38 @@ def shown(show: bool = True) -> Iterator[None]:
         _console.reset(token)
 
 
+@contextmanager
+def sent_to(listener: Listener) -> Iterator[None]:
+    """For work that is watched from somewhere else than a terminal."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
 def note(text: str) -> None:
+    if listener := _listener.get():
+        listener.note(text)
     if console := _console.get():
         console.print(text)
 
 
 def busy(title: str) -> AbstractContextManager[object]:
     """A spinner, for work that has no steps to count."""
+    if listener := _listener.get():
+        listener.step(title, 0, None)
     console = _console.get()
     return console.status(title) if console and console.is_terminal else nullcontext()
 
 
 def track(items: Iterable[T], total: int, title: str) -> Iterator[T]:
+    if listener := _listener.get():
+        listener.step(title, 0, total)
+        for done, item in enumerate(items, 1):
+            listener.step(title, done, total)
+            yield item
+        return
     console = _console.get()
     if console is None or not console.is_terminal:
         yield from items

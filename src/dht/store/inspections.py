@@ -74,6 +74,9 @@ class Inspections:
     def count_awaiting(self) -> int:
         return int(self.db.rows(f"SELECT COUNT(*) FROM inspections WHERE {AWAITING}")[0][0])
 
+    def count_corrected(self) -> int:
+        return int(self.db.rows("SELECT COUNT(*) FROM inspections WHERE correction NOT NULL")[0][0])
+
     def corrected(self) -> list[Inspection]:
         """Those whose last answer is a label, in the order of those answers."""
         last = "(SELECT MAX(id) FROM answers WHERE inspection = inspections.id)"

@@ -107,6 +107,8 @@ class Release:
     product: str | None
     model: str
     path: str
+    operator: str | None = None
+    note: str | None = None
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,14 @@ class Releases:
             *(timestamp(), product, model, str(path.resolve()), role, operator, note),
         )
 
+    def of(self, product: str) -> list[Release]:
+        """The oldest first. Each start of a service counts as one."""
+        query = (
+            "SELECT time, product, model, path, operator, note FROM releases "
+            "WHERE role = 'live' AND product = ? ORDER BY id"
+        )
+        return [Release(*row) for row in self.db.rows(query, product)]
+
     def last(self) -> Release | None:
         rows = self.db.rows(
             "SELECT time, product, model, path FROM releases WHERE role = 'live' "

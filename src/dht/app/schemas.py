@@ -6,9 +6,9 @@ from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 from dht.app.uploads import MODEL_FIELDS, TAGS
-from dht.core.result import Decision, Record
+from dht.core.result import Decision
 from dht.line.summary import ModelStatus
-from dht.store.records import Answer, InspectionRecord
+from dht.store.records import InspectionRecord
 from dht.store.shadows import Agreement
 
 ONE_LINE = r"^[^\x00-\x1f]*[^\x00-\x20][^\x00-\x1f]*$"
@@ -29,31 +29,6 @@ class Service(BaseModel):
     live: ModelStatus
     shadow: ModelStatus | None
     agreement: Agreement | None = Field(description="Over the shadow's last 10,000 images.")
-
-
-class Trial(Record):
-    """A result that was not logged. Its `overlay` is a data URL."""
-
-    model: str
-    provisional: bool
-
-
-class NewAnswer(BaseModel):
-    label: str | None = Field(
-        min_length=1,
-        max_length=100,
-        pattern=ONE_LINE,
-        description="A known class or a new one. Null leaves the queue without a label.",
-    )
-    operator: str | None = Field(None, max_length=100, pattern=ONE_LINE, description="Who answers.")
-    key: str | None = Field(
-        None, description="The inspection's key. With it, the answer cannot land in another log."
-    )
-
-
-class SavedAnswer(BaseModel):
-    label: str | None = Field(description="As it was saved, in the model's spelling.")
-    replaced: Answer | None = Field(description="The answer before this one, which is kept too.")
 
 
 def problems(*codes: int) -> dict[int | str, dict[str, Any]]:

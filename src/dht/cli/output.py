@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from dht.core.spreadsheets import as_text
+
 if TYPE_CHECKING:
     from dht.core.result import Prediction
     from dht.evaluation.comparison import Comparison
@@ -103,13 +105,7 @@ def csv_rows(classes: Sequence[str]) -> Callable[["Prediction"], None]:
     scores = ["defect_score", "anomaly_score"]
 
     def write(cells: Iterable[object]) -> None:
-        # A spreadsheet runs a cell that starts like a formula, unless a quote comes first.
-        writer.writerow(
-            f"'{cell}"
-            if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@"))
-            else cell
-            for cell in cells
-        )
+        writer.writerow(map(as_text, cells))
 
     def row(result: "Prediction") -> None:
         peak = (result.peak["x"], result.peak["y"]) if result.peak else (None, None)

@@ -10,10 +10,13 @@ from pathlib import Path
 
 from dht.core import storage
 from dht.core.errors import DHTError
-from dht.core.sample import Sample
+from dht.core.geometry import Box, Polygon
+from dht.core.sample import Annotation, Sample
+from dht.store.answers import standing
 from dht.store.database import explained
 from dht.store.log import Log
 from dht.store.migrations import SCHEMA, apply, copy_log, schema_of
+from dht.store.records import Answer, Outline
 
 
 @contextmanager
@@ -44,7 +47,8 @@ def corrections(path: Path) -> list[Sample]:
     samples: dict[str, Sample] = {}
     with _reading(path) as log:
         for inspection in log.inspections.corrected():
-            if inspection.correction and (image := log.images.get(inspection.id)):
+            answer, label = standing(log.answers.of(inspection.id)), inspection.correction
+            if label and (image := log.images.get(inspection.id)):
                 digest, tags = hashlib.sha256(image.content).hexdigest()[:20], inspection.tags
                 file = (
                     storage.cache_folder() / "corrections" / digest / f"inspection-{inspection.id}"
@@ -52,8 +56,17 @@ def corrections(path: Path) -> list[Sample]:
                 storage.write(file, image.content)
                 part = f"reviewed {tags.lot} {tags.part}" if tags.part else None
                 samples.pop(digest, None)
-                samples[digest] = Sample(file, inspection.correction, "train", part)
+                samples[digest] = Sample(file, label, "train", part, _drawn(answer, label))
     return list(samples.values())
+
+
+def _drawn(answer: Answer | None, label: str) -> tuple[Annotation, ...]:
+    def annotation(outline: Outline) -> Annotation:
+        numbers = [number for point in outline["points"] for number in point]
+        is_box = outline["kind"] == "box"
+        return Annotation(label, Box.between(*numbers) if is_box else Polygon.of(numbers))
+
+    return tuple(map(annotation, answer.outlines)) if answer else ()
 
 
 def model_in_service(path: Path) -> Path | None:

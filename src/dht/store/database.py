@@ -2,6 +2,7 @@
 
 import logging
 import os
+import queue
 import shutil
 import sqlite3
 import threading
@@ -17,6 +18,7 @@ from dht.store.records import legible
 logger = logging.getLogger("dht")
 PATIENCE, CHECK_PATIENCE = 10.0, 1.0  # seconds to wait for another writer
 LEAST_FREE = 10_000_000  # bytes on the log's disk
+SCANNERS = 2  # connections for long reads
 ROW_BYTES = 100_000  # an inspection writes a page of each index
 
 
@@ -50,6 +52,9 @@ class Database:
             upgrade(self._writer, path.resolve())
             self._writer.execute("PRAGMA journal_mode = WAL")
             self._reader, self._stat = self._connect(), path.stat()
+            self._scanners = queue.LifoQueue[sqlite3.Connection]()
+            for _ in range(SCANNERS):
+                self._scanners.put(self._connect())
             stack.pop_all()
 
     def _connect(self) -> sqlite3.Connection:
@@ -61,6 +66,9 @@ class Database:
     def close(self) -> None:
         with suppress(LogError):  # SQLite does it by itself only for the last process to leave
             self.checkpoint()
+        for scanner in [self._scanners.get() for _ in range(SCANNERS)]:
+            scanner.close()
+            self._scanners.put(scanner)  # so that a later scan fails, and does not wait
         with self._writing, self._reading:
             self._reader.close()
             self._writer.close()
@@ -72,6 +80,15 @@ class Database:
     def rows(self, query: str, *values: object) -> list[sqlite3.Row]:
         with self._reading, explained(self.path):
             return self._reader.execute(query, _bindable(values)).fetchall()
+
+    def scan(self, query: str, *values: object) -> list[sqlite3.Row]:
+        """Like `rows`, for a read that may take a while. It keeps no short one waiting."""
+        scanner = self._scanners.get()
+        try:
+            with explained(self.path):
+                return scanner.execute(query, _bindable(values)).fetchall()
+        finally:
+            self._scanners.put(scanner)
 
     def write(self, statement: str, *values: object) -> sqlite3.Cursor:
         with self.transaction():
@@ -130,6 +147,16 @@ class Database:
             with self.transaction(patience=CHECK_PATIENCE):
                 self.write("UPDATE log SET probe = NULL")
                 self._refused_bytes = 0
+
+
+def distinct(column: str, most: int = 1000) -> str:
+    """A query for each `value` of an indexed column of `inspections`, at one look-up for each."""
+    least = f"SELECT MIN({column}) FROM inspections WHERE {column} IS NOT NULL"
+    return (
+        f"WITH RECURSIVE found (value) AS ({least} UNION ALL SELECT ({least} AND {column} > value) "
+        f"FROM found WHERE value IS NOT NULL LIMIT {most}) "
+        "SELECT value FROM found WHERE value IS NOT NULL"
+    )
 
 
 def _bindable(values: tuple[object, ...]) -> list[object]:

@@ -1,5 +1,7 @@
 """Stored images. A pinned one stays for good; the rest share a fixed room."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dht.core.geometry import Roi
@@ -40,9 +42,18 @@ class Images:
         statement = "UPDATE images SET pinned = ? WHERE id = ?"
         return self.db.write(statement, pinned, number).rowcount > 0
 
-    def get(self, number: int) -> StoredImage | None:
-        for row in self.db.rows("SELECT * FROM images WHERE id = ?", number):
+    def stored(self, numbers: Sequence[int]) -> set[int]:
+        """Those of these inspections whose image is there."""
+        query = f"SELECT id FROM images WHERE id IN ({', '.join('?' * len(numbers))})"
+        return {row[0] for row in self.db.rows(query, *numbers)}
+
+    def heat(self, number: int) -> tuple[np.ndarray, Roi | None] | None:
+        """The heatmap and what it covers, without reading the image."""
+        for row in self.db.rows("SELECT heat, heat_rows, region FROM images WHERE id = ?", number):
             heatmap = np.frombuffer(row["heat"], "<f4").reshape(row["heat_rows"], -1)
-            roi = Roi.model_validate_json(row["region"]) if row["region"] else None
-            return StoredImage(row["content"], heatmap, roi)
+            return heatmap, Roi.model_validate_json(row["region"]) if row["region"] else None
         return None
+
+    def get(self, number: int) -> StoredImage | None:
+        rows = self.db.rows("SELECT content FROM images WHERE id = ?", number)
+        return StoredImage(rows[0][0], *heat) if rows and (heat := self.heat(number)) else None

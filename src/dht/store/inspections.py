@@ -3,14 +3,18 @@
 import json
 import secrets
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 
 from dht.core.result import Decision
 from dht.store.database import Database
+from dht.store.good_parts import GoodParts
 from dht.store.images import Images
 from dht.store.records import Inspection, Judgement, Queued, Tags, timestamp
 
 AWAITING = "queued IS NOT NULL AND reviewed IS NULL"
+# The product ?1, with those of its views that have a model of their own, as PRODUCT/VIEW.
+OF_PRODUCT = "(product = ?1 OR product >= ?1 || '/' AND product < ?1 || '0')"
 
 
 @dataclass(frozen=True)
@@ -24,8 +28,8 @@ class Tally:
 
 
 class Inspections:
-    def __init__(self, db: Database, images: Images) -> None:
-        self.db, self.images = db, images
+    def __init__(self, db: Database, images: Images, good_parts: GoodParts) -> None:
+        self.db, self.images, self.good_parts = db, images, good_parts
 
     def add(self, judgement: Judgement, queued: Queued | None) -> Inspection:
         """Keeps the image of a part that was rejected or is to be looked at."""
@@ -49,6 +53,7 @@ class Inspections:
             assert number is not None
             if image and (queued or result.decision == "reject"):
                 self.images.add(number, image, pinned=bool(queued))
+            self.good_parts.offer(number, judgement)
         return Inspection(number, tags=judgement.tags, correction=None, **row)  # type: ignore[arg-type]
 
     def _select(self, where: str, *values: object) -> list[Inspection]:
@@ -58,12 +63,26 @@ class Inspections:
                 provisional=None if row["provisional"] is None else bool(row["provisional"]),
                 tags=Tags(*(row[field.name] for field in fields(Tags))),
                 **{name: row[name] for name in ("decision", "result", "queued", "correction")},
+                reviewed=row["reviewed"],
             )  # type: ignore[misc]
             for row in self.db.rows(f"SELECT * FROM inspections WHERE {where}", *values)
         ]
 
     def get(self, number: int) -> Inspection | None:
         return next(iter(self._select("id = ?", number)), None)
+
+    def with_key(self, key: str) -> Inspection | None:
+        return next(iter(self._select("key = ?", key)), None)
+
+    def several(self, numbers: Sequence[int]) -> list[Inspection]:
+        """In the order given."""
+        where = f"id IN ({', '.join('?' * len(numbers))})"
+        found = {each.id: each for each in self._select(where, *numbers)}
+        return [found[number] for number in numbers if number in found]
+
+    def of_cycle(self, cycle: str) -> list[Inspection]:
+        """The views of one part."""
+        return self._select("cycle = ? ORDER BY id LIMIT 100", cycle)
 
     def latest(self, model: str, limit: int) -> list[Inspection]:
         return self._select("model = ? ORDER BY id DESC LIMIT ?", model, limit)
@@ -79,7 +98,7 @@ class Inspections:
 
     def corrected(self) -> list[Inspection]:
         """Those whose last answer is a label, in the order of those answers."""
-        last = "(SELECT MAX(id) FROM answers WHERE inspection = inspections.id)"
+        last = "(SELECT MAX(id) FROM answers WHERE inspection = inspections.id AND counts)"
         return self._select(f"correction IS NOT NULL ORDER BY {last}")
 
     def tallies(self, model: str, last: int, first: int) -> tuple[Tally, Tally]:

@@ -1,11 +1,12 @@
 """What the log holds."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Literal, cast
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from dht.core.geometry import Roi
 from dht.core.result import Decision, Prediction, Record
@@ -85,6 +86,7 @@ class Inspection:
     result: str  # the JSON that `dht predict --json` prints
     queued: Queued | None
     correction: str | None  # the label in the last answer
+    reviewed: str | None = None  # that answer's time
 
     def to_dict(self) -> InspectionRecord:
         result = dict.fromkeys(Record.__annotations__) | json.loads(self.result)
@@ -94,11 +96,20 @@ class Inspection:
         return cast(InspectionRecord, fields | texts)
 
 
+class Outline(TypedDict):
+    """What an operator drew round a defect, in the image's pixels."""
+
+    kind: Literal["box", "polygon"]
+    points: list[list[float]]  # of [x, y]; a box has two opposite corners
+
+
 @dataclass(frozen=True)
 class Answer:
     time: str
     operator: str | None
     label: str | None  # None sets the image aside
+    counts: bool = True  # False if it would have undone an answer that its operator had not seen
+    outlines: list[Outline] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -109,6 +120,15 @@ class Release:
     path: str
     operator: str | None = None
     note: str | None = None
+
+
+@dataclass(frozen=True)
+class ModelChange:
+    time: str
+    product: str | None
+    model: str
+    operator: str | None
+    note: str | None
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from dht.store.database import Database
-from dht.store.records import Release, timestamp
+from dht.store.inspections import OF_PRODUCT
+from dht.store.records import ModelChange, Release, timestamp
 
 
 class Releases:
@@ -39,3 +40,13 @@ class Releases:
             "ORDER BY id DESC LIMIT 1"
         )
         return Release(*rows[0]) if rows else None
+
+    def changes(self, start: str, end: str, product: str | None = None) -> list[ModelChange]:
+        """When one model took another's place, oldest first. A restart is no change."""
+        query = (
+            "SELECT time, product, model, operator, note FROM (SELECT *, LAG(model) OVER "
+            "(PARTITION BY product ORDER BY id) AS before FROM releases WHERE role = 'live') "
+            f"WHERE model != before AND (?1 IS NULL OR {OF_PRODUCT}) AND time >= ?2 AND time < ?3 "
+            "ORDER BY id"
+        )
+        return [ModelChange(*row) for row in self.db.rows(query, product, start, end)]

@@ -22,7 +22,7 @@ export class ApiError extends Error {
 export const setToken = (token) => sessionStorage.setItem("token", token);
 
 /** Resolves to { headers, content }. `path` is what follows /v1/, and `read` is json or blob. */
-export async function request(path, { method = "GET", params, body, signal, timeout = PATIENCE, read = "json" } = {}) {
+export async function request(path, { method = "GET", params, body, signal, timeout = PATIENCE, read = "json", keepalive } = {}) {
   const token = sessionStorage.getItem("token");
   const headers = token ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` } : {};
   if (body !== undefined && !(body instanceof FormData)) {
@@ -33,7 +33,7 @@ export async function request(path, { method = "GET", params, body, signal, time
   let response;
   try {
     const signals = [AbortSignal.timeout(timeout), signal].filter(Boolean);
-    response = await fetch(url, { method, headers, body, signal: AbortSignal.any(signals) });
+    response = await fetch(url, { method, headers, body, keepalive, signal: AbortSignal.any(signals) });
     if (response.ok) return { headers: response.headers, content: response.status === 204 ? null : await response[read]() };
   } catch (error) {
     if (signal?.aborted) throw error;

@@ -135,6 +135,8 @@ function Shell() {
 
 // A button that was clicked gives up the focus, so that Enter stays a screen's shortcut.
 addEventListener("click", (event) => event.detail && event.target.closest("button, nav a")?.blur());
+// A file that is dropped beside its target would take the page's place.
+for (const name of ["dragover", "drop"]) addEventListener(name, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
 applyTheme();
 render(html`<${Shell} />`, document.body);
 beat();

@@ -76,7 +76,7 @@ export const Empty = ({ icon = "inbox", title, children }) =>
 export const Spinner = () => html`<div class="spinner" role="progressbar" aria-label="Loading"></div>`;
 
 /** Open for as long as it is drawn. Without `onClose`, the user cannot close it. */
-export function Dialog({ title, onClose, wide, children, ...rest }) {
+export function Dialog({ title, onClose, wide, actions, children, ...rest }) {
   const dialog = useRef();
   useLayoutEffect(() => {
     const element = dialog.current;
@@ -85,7 +85,7 @@ export function Dialog({ title, onClose, wide, children, ...rest }) {
   }, []);
   const cancel = (event) => (event.preventDefault(), onClose?.());
   return html`<dialog ref=${dialog} class=${classes(wide && "wide")} aria-label=${title} closedby=${onClose ? undefined : "none"} onCancel=${cancel} ...${rest}>
-    <header><h2>${title}</h2>${onClose && html`<${Button} kind="quiet" icon="x" title="Close" onClick=${onClose} />`}</header>
+    <header><h2 class="grow">${title}</h2>${actions}${onClose && html`<${Button} kind="quiet" icon="x" title="Close" onClick=${onClose} />`}</header>
     ${children}
   </dialog>`;
 }

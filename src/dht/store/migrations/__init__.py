@@ -13,7 +13,7 @@ from dht.core.errors import DHTError
 
 logger = logging.getLogger("dht")
 APPLICATION = 0x44485431  # "DHT1"
-SCHEMA = 2
+SCHEMA = 3
 
 
 def schema_of(db: sqlite3.Connection, path: Path) -> int:
@@ -51,8 +51,11 @@ def upgrade(db: sqlite3.Connection, path: Path) -> None:
 def apply(db: sqlite3.Connection, schema: int) -> None:
     for number in range(schema + 1, SCHEMA + 1):
         script = resources.files(__name__).joinpath(f"{number}.sql").read_text("utf-8")
-        for statement in script.split(";\n"):  # `executescript` would commit first
-            db.execute(statement)
+        statement = ""
+        for line in script.splitlines(keepends=True):  # `executescript` would commit first
+            if sqlite3.complete_statement(statement := statement + line):
+                db.execute(statement)
+                statement = ""
         db.execute(f"PRAGMA application_id = {APPLICATION}")
         db.execute(f"PRAGMA user_version = {number}")
 

@@ -55,8 +55,9 @@ function Outline({ stage, shape, isSelected, ...rest }) {
   </g>`;
 }
 
-/** `onChange(shapes)` is called once for each finished gesture. Without it, nothing is editable. */
-export function Shapes({ stage, shapes, tool, selected, onSelect, onChange, within }) {
+/** `onChange(shapes)` is called once for each finished gesture. Without it, nothing is editable.
+ *  `isBare` hides the shapes that are not. */
+export function Shapes({ stage, shapes, isBare, tool, selected, onSelect, onChange, within }) {
   const [draft, setDraft] = useState(null); // { index, shape } of the one that is being dragged
   const [path, setPath] = useState([]); // of the polygon that is being drawn
   const [pointer, setPointer] = useState(null);
@@ -129,7 +130,7 @@ export function Shapes({ stage, shapes, tool, selected, onSelect, onChange, with
   return html`<svg class=${classes("shapes", `tool-${tool}`, onChange && "editable")}>
     ${tool === "box" && html`<rect class="sheet" width="100%" height="100%"
       ...${grip((event) => drag(event, shapes.length, (place, start) => ({ kind: "box", points: [start, place] })))} />`}
-    ${shown.map((shape, index) => html`<${Outline} stage=${stage} shape=${shape} isSelected=${index === selected}
+    ${shown.map((shape, index) => !(isBare && (shape.proposed || !onChange)) && html`<${Outline} stage=${stage} shape=${shape} isSelected=${index === selected}
       ...${onChange && tool === "move" ? grip(pick(shape, index)) : {}} />`)}
     ${tool !== "polygon" && middles.map((point, at) => handle(point, "middle",
       grip((event) => drag(event, selected, (place) => ({ ...chosen, points: chosen.points.toSpliced(at + 1, 0, place) })))))}

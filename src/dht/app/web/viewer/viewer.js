@@ -150,6 +150,7 @@ export function Viewer({ src, shapes = [], onChange, selected, onSelect, heat, f
   }
   const flip = (name) => () => layers.set({ ...on, [name]: !on[name] });
   const pan = (x, y) => () => stage?.map.panBy([120 * x, 120 * y], { animate: false });
+  const hasOutlines = shapes.some((shape) => shape.proposed || !onChange); // what can be edited always shows
   const keys = {
     "+": () => stage?.zoomBy(1),
     "=": () => stage?.zoomBy(1),
@@ -157,7 +158,7 @@ export function Viewer({ src, shapes = [], onChange, selected, onSelect, heat, f
     f: () => stage?.fit(),
     z: target && (() => stage?.closeUp(target)),
     h: heat && flip("heat"),
-    o: shapes.length > 0 && !onChange && flip("outlines"),
+    o: hasOutlines && flip("outlines"),
     g: reference && flip("reference"),
     c: () => setHasContrast(!hasContrast),
     ...(onChange && Object.fromEntries(TOOLS.map(([name, , , key]) => [key.toLowerCase(), () => setTool(name)]))),
@@ -173,7 +174,7 @@ export function Viewer({ src, shapes = [], onChange, selected, onSelect, heat, f
     <div class="panes">
       <div class="main-pane">
         <${Pane} stageRef=${main} src=${src} picture=${picture} error=${error} onOpen=${() => main.current.open(target)} onMove=${() => lead(main, beside)}>
-          ${stage && html`<${Shapes} key=${src} stage=${stage} shapes=${on.outlines || onChange ? shapes : []} tool=${onChange ? tool : "move"}
+          ${stage && html`<${Shapes} key=${src} stage=${stage} shapes=${shapes} isBare=${!on.outlines} tool=${onChange ? tool : "move"}
             selected=${chosen} onSelect=${select} onChange=${onChange} within=${root} />`}
         <//>
         ${stage && html`<${Overview} stage=${stage} />`}
@@ -197,7 +198,7 @@ export function Viewer({ src, shapes = [], onChange, selected, onSelect, heat, f
       </div>
       <div>
         ${button("flame", "Heat", "H", Boolean(heat) && on.heat)}
-        ${!onChange && button("square-dashed", "Outlines", "O", shapes.length > 0 && on.outlines)}
+        ${button("square-dashed", "Outlines", "O", hasOutlines && on.outlines)}
         ${button("contrast", "Contrast", "C", hasContrast)}${button("columns-2", "A good part beside it", "G", hasReference)}
       </div>
       ${stage && html`<${Readout} key=${src} stage=${stage} />`}

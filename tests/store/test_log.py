@@ -85,7 +85,7 @@ def test_nothing_is_written_to_a_log_that_was_moved_away(log, inspector, tmp_pat
 
 
 def test_foreign_and_newer_logs_are_left_alone(log, tmp_path):
-    log.db.write("PRAGMA user_version = 3")
+    log.db.write("PRAGMA user_version = 99")
     with closing(sqlite3.connect(tmp_path / "other.db")) as other:
         other.execute("CREATE TABLE orders (id)")
     (tmp_path / "notes.txt").write_text("not a database " * 20)

@@ -14,6 +14,7 @@ from station import UNKNOWN, column
 from dht import DHTError
 from dht.store import migrations
 from dht.store.corrections import corrections
+from dht.store.history import Scope, Search
 from dht.store.log import Log
 
 DOCUMENTED = (
@@ -45,6 +46,9 @@ def test_a_log_of_schema_1_opens_whole(old, log):
         (answer,) = upgraded.answers.of(3)
         assert (answer.label, answer.time) == ("imprint", "2027-01-02T13:13:27.453+00:00")
         assert len(set(column(upgraded, "key"))) == 4 and upgraded.identity != log.identity
+        assert upgraded.history.find(Search(Scope(lot="lot 7")), None, 9).total == sum(
+            row[4] == "lot 7" for row in before[0]
+        )
     assert contents(old) == before and len(before[0]) == 4 and len(before[1]) == 3
     schema = "SELECT sql FROM sqlite_master ORDER BY name"
     assert ["".join(sql.split()) for (sql,) in read(old, schema) if sql] == [
@@ -55,6 +59,7 @@ def test_a_log_of_schema_1_opens_whole(old, log):
 
 def test_a_log_of_schema_2_opens_whole(tmp_path):
     shutil.copy(FIXTURES / "log-2.sqlite", path := tmp_path / "stored.sqlite")
+    before = contents(path)
     with closing(Log(path)) as log:
         assert [(each.id, each.product) for each in log.inspections.awaiting(0, 9)] == [
             (4, "plate")
@@ -65,6 +70,19 @@ def test_a_log_of_schema_2_opens_whole(tmp_path):
         ]
         assert [(each.sink, each.count) for each in log.deliveries.backlogs()] == [("webhook", 1)]
         assert (log.images.get(3).content, log.events.count("missed")) == (UNKNOWN, 1)
+        assert all(each.counts for each in log.answers.of(3))
+        assert sum(log.history.decisions(Scope()).values()) == len(before[0])
+        assert log.history.find(Search(label="imprint"), None, 9).inspections[0].id == 3
+    assert contents(path) == before
+
+
+def test_what_an_older_release_still_writes_is_counted(tmp_path):
+    shutil.copy(FIXTURES / "log-2.sqlite", path := tmp_path / "stored.sqlite")
+    with closing(sqlite3.connect(path)) as older, closing(Log(path)) as log:
+        with older:
+            older.execute("INSERT INTO answers (inspection, time, label) VALUES (4, '2027', 'pit')")
+            older.execute("UPDATE inspections SET correction = 'pit' WHERE id = 4")
+        assert ("pit", 1) in log.history.by_label(Scope()) and log.answers.of(4)[0].counts
 
 
 def test_retraining_leaves_an_older_log_as_it_is(old):
@@ -91,7 +109,7 @@ database.Database(pathlib.Path(sys.argv[1]))
     for path in (old, copy):
         assert (contents(path), read(path, "PRAGMA user_version")) == (before, [(1,)])
     Log(old).close()
-    assert (contents(old), read(old, "PRAGMA user_version")) == (before, [(2,)])
+    assert (contents(old), read(old, "PRAGMA user_version")) == (before, [(migrations.SCHEMA,)])
     assert not copy.exists()
 
 

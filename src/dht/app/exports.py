@@ -5,7 +5,6 @@ import io
 import re
 import zipfile
 from collections.abc import Iterator
-from datetime import datetime
 
 from dht.core.spreadsheets import as_text
 from dht.data.decode import TIFF_MAGIC
@@ -66,13 +65,7 @@ def archive(log: Log, search: Search) -> Iterator[bytes]:
                 continue
             words = each.id, each.tags.part, each.tags.view, each.decision
             name = "_".join(re.sub(r"[^\w-]+", "-", str(word))[:40] for word in words if word)
-            suffix = next(
-                (s for magic, s in SUFFIXES.items() if image.content.startswith(magic)), ""
-            )
-            taken = max(
-                datetime.fromisoformat(each.time).astimezone().timetuple()[:6],
-                (1980, 1, 1, 0, 0, 0),
-            )
-            files.writestr(zipfile.ZipInfo(name + suffix, taken), image.content)
+            suffixes = (s for magic, s in SUFFIXES.items() if image.content.startswith(magic))
+            files.writestr(name + next(suffixes, ""), image.content)
             yield pipe.take()
     yield pipe.take()

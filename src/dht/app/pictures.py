@@ -18,11 +18,10 @@ from typing_extensions import TypedDict
 
 from dht.app.schemas import problems
 from dht.core.geometry import Roi
+from dht.runtime.contrast import eight_bit, stretched_levels, usual_levels
 
 LARGEST_THUMBNAIL = 512
 LONGEST = 8  # times its size, for the long side of a strip
-OUTLIERS = 0.1  # percent of the pixels at each end, which do not set the contrast
-SAMPLED = 250_000  # pixels that the contrast is worked out from
 CACHE_BYTES = 200_000_000
 AT_ONCE = 2  # so that a page of thumbnails leaves the line its cores
 PICTURE_ROUTE: dict[str, Any] = {
@@ -41,6 +40,7 @@ class Look(BaseModel):
     box: list[int] = Field([], max_length=4, description="The part to show: x0, y0, x1, y1.")
     low: Level | None = Field(None, description="The value that is shown as black.")
     high: Level | None = Field(None, description="The value that is shown as white.")
+    depth: int | None = Field(None, description="Low and high hold only at this many bits.")
     stretch: bool = Field(False, description="Takes black and white from the part that is shown.")
 
 
@@ -57,30 +57,6 @@ class _Decoded:
     pixels: np.ndarray
     levels: tuple[float, float]
     extremes: tuple[float, float]
-
-
-def stretched_levels(pixels: np.ndarray) -> tuple[float, float]:
-    """Black and white for these pixels, whatever a few hot or dead ones hold."""
-    step = max(1, math.isqrt(pixels.size // SAMPLED))
-    sample = pixels[::step, ::step]
-    low, high = np.percentile(sample, [OUTLIERS, 100 - OUTLIERS], method="nearest").tolist()
-    if low == high:  # an even surface is grey, and whatever differs from it stands out
-        margin = 1 if pixels.dtype.kind == "u" else abs(low) / 1000 or 1
-        return low - margin, high + margin
-    margin = (high - low) / 4  # so that a defect beyond the surface's range keeps some detail
-    return max(low - margin, float(pixels.min())), min(high + margin, float(pixels.max()))
-
-
-def usual_levels(pixels: np.ndarray) -> tuple[float, float]:
-    return (0, 255) if pixels.dtype == np.uint8 else stretched_levels(pixels)
-
-
-def eight_bit(pixels: np.ndarray, levels: tuple[float, float] | None = None) -> np.ndarray:
-    low, high = levels or usual_levels(pixels)
-    if pixels.dtype == np.uint8 and (low, high) == (0, 255):
-        return pixels
-    shares = (np.clip(pixels.astype(np.float32), low, high) - low) / max(high - low, 1e-30)
-    return (shares * 255 + 0.5).astype(np.uint8)
 
 
 def heat_of(heatmap: np.ndarray, roi: Roi | None) -> Heat:
@@ -130,7 +106,8 @@ def _render(image: _Decoded, look: Look) -> Response:
         raise HTTPException(422, f"box must be x0, y0, x1, y1 within {width} x {height}.")
     part = image.pixels[box[1] : box[3], box[0] : box[2]]
     low, high = stretched_levels(part) if look.stretch else image.levels
-    if look.low is not None and look.high is not None and look.low < look.high:
+    is_same_depth = look.depth in (None, 8 * part.itemsize)
+    if is_same_depth and look.low is not None and look.high is not None and look.low < look.high:
         low, high = look.low, look.high
     info = {
         "width": width,

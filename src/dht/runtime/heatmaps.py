@@ -5,6 +5,7 @@ import numpy as np
 
 from dht.core.geometry import Roi
 from dht.core.result import Peak
+from dht.runtime.contrast import eight_bit
 
 MAX_OVERLAY = 2048  # pixels a side
 HEAT_COLOUR, WHITE = np.array([255, 40, 0]), np.full(3, 255)
@@ -32,9 +33,7 @@ def viewable(pixels: np.ndarray, longest: int = MAX_OVERLAY) -> np.ndarray:
     if (scale := longest / max(height, width)) < 1:
         size = max(1, round(width * scale)), max(1, round(height * scale))
         pixels = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA)
-    if pixels.dtype != np.uint8:
-        low, high = float(pixels.min()), float(pixels.max())
-        pixels = ((pixels - low) * (255 / (high - low or 1))).astype(np.uint8)
+    pixels = eight_bit(pixels)
     is_grey = pixels.size == pixels.shape[0] * pixels.shape[1]
     return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if is_grey else pixels.copy()
 

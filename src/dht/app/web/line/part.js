@@ -3,7 +3,7 @@ import { shortHash, when } from "../format.js";
 import { Badge, Button, classes, Decision, Empty, Facts, html, Notice, useKeys, useLayoutEffect, useRef, useState } from "../ui.js";
 import { Viewer } from "../viewer/viewer.js";
 import { once, pictureOf, standing } from "./answering.js";
-import { focusOf, Headline, Scores, sentence, shapesOf } from "./result.js";
+import { focusOf, Headline, nameOf, Scores, sentence, shapesOf } from "./result.js";
 
 const CAUSES = {
   sample: "It passed, and was drawn at random for a check.",
@@ -78,7 +78,7 @@ export function Answers({ part, answering, within, children }) {
     ${guess && !conflict && html`<${Button} id="confirm" kind="primary" shortcut="Enter" ...${giving(guess)}>Confirm ${guess}<//>`}
     ${isAnswerable && !conflict && html`<div id="choices" class=${classes("choices", choices.length > 6 && "many")}>
       ${choices.map(({ label, digit, is_good }) => html`
-        <${Button} key=${label} class=${is_good && "good"} icon=${is_good ? "check" : undefined} title=${label} shortcut=${digit ?? undefined}
+        <${Button} key=${label} class=${is_good && "good"} title=${label} shortcut=${digit ?? undefined}
           pressed=${now ? now.label === label : undefined} ...${giving(label)}>${label}<//>`)}
     </div>`}
     <${OtherClass} key="other" part=${part} answering=${answering} within=${within} />
@@ -88,7 +88,8 @@ export function Answers({ part, answering, within, children }) {
   </div>`;
 }
 
-export const PartHeadline = ({ part: { record } }) => html`<${Headline} record=${record}>${record.view && ` · ${record.view} view`}<//>`;
+export const PartHeadline = ({ part: { record } }) =>
+  html`<${Headline} record=${record} notes=${[nameOf(record), record.view && `${record.view} view`]} />`;
 
 /** `onOpen(key)` shows another view of the part. */
 export function About({ part, onOpen }) {

@@ -16,10 +16,10 @@ export const shapesOf = ({ regions }) =>
 
 export const focusOf = ({ regions, peak }) => regions?.[0]?.box ?? (peak ? [peak.x - NEAR, peak.y - NEAR, peak.x + NEAR, peak.y + NEAR] : undefined);
 
-export const Headline = ({ record, children }) =>
+export const Headline = ({ record, notes = [] }) =>
   html`<header class="headline">
     <div><h2 class="clip" title=${record.label}>${record.label ?? "Not judged"}</h2><${Decision} value=${record.decision} /></div>
-    <p class="muted clip">${record.confidence != null && `${percent(record.confidence)} confident`}${children}</p>
+    <p class="muted clip">${[record.confidence != null && `${percent(record.confidence)} confident`, ...notes].filter(Boolean).join(" · ")}</p>
   </header>`;
 
 /** `rows` is a list of { label, share, text }. With `onPick`, each is a button. */

@@ -50,6 +50,13 @@ function Models({ shift: { models, changes } }) {
     <//>`}`;
 }
 
+/** The gravest comes first, and the rest are folded so that the picture keeps its room. */
+function Alerts({ alerts }) {
+  const [isOpen, setOpen] = useState(false);
+  const more = alerts.length > 1 && html`<${Button} kind="quiet" aria-expanded=${isOpen} onClick=${() => setOpen(!isOpen)}>${isOpen ? "Less" : `${alerts.length - 1} more`}<//>`;
+  return html`<${Notice} tone="warn" actions=${more}>${alerts.slice(0, isOpen ? undefined : 1).map((alert) => html`<p>${alert}</p>`)}<//>`;
+}
+
 const isOverruled = ({ own, standing }) => standing && standing.label !== own.label;
 
 /** Tells of each of the operator's answers that somebody else changes while the page is open. */
@@ -128,7 +135,7 @@ export default function Review({ params: { product } }) {
 
   return html`<${Page} class="review" title="Review" actions=${actions} fill>
     <div id="alerts" class="alerts">
-      <${Problem} error=${queue.error ?? shift.error} />${shift.data?.alerts.map((alert) => html`<${Notice} tone="warn">${alert}<//>`)}
+      <${Problem} error=${queue.error ?? shift.error} />${shift.data?.alerts.length > 0 && html`<${Alerts} alerts=${shift.data.alerts} />`}
     </div>
     <div class="split">
       ${part ? html`<${PartViewer} part=${part} answering=${answering} />` : html`<div class="card">

@@ -24,7 +24,7 @@ export function Contrast({ stage, onChange }) {
     ${slider("Black", low, (value) => ({ low: Math.min(value, high - step), high }))}
     ${slider("White", high, (value) => ({ low, high: Math.max(value, low + step) }))}
     <div class="row">
-      <${Button} onClick=${stretch}>Stretch what is in sight<//>
+      <${Button} title="Take black and white from what is in sight" onClick=${stretch}>Stretch<//>
       <${Button} onClick=${() => onChange({ low: least, high: most })}>Full range<//>
       <${Button} onClick=${() => onChange(null)}>Reset<//>
     </div>

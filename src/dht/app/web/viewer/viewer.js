@@ -85,10 +85,9 @@ function Readout({ stage }) {
   const [read, setRead] = useState({});
   const { width, height, depth } = stage.info;
   useEffect(() => {
-    const events = {
-      "mousemove click": (event) => stage.info && setPlace(stage.under(event.originalEvent).map((v, axis) => Math.min(Math.floor(v), stage.whole[2 + axis] - 1))),
-      mouseout: () => setPlace(null),
-    };
+    const pixelOf = (event) => stage.under(event.originalEvent).map((value, axis) => Math.min(Math.floor(value), stage.whole[2 + axis] - 1));
+    const point = (event) => stage.info && setPlace(pixelOf(event));
+    const events = { mousemove: point, click: point, mouseout: () => setPlace(null) };
     stage.map.on(events);
     return () => stage.map.off(events);
   }, []);
@@ -128,7 +127,7 @@ export function Viewer({ src, shapes = [], onChange, selected, onSelect, heat, f
   const { picture, error } = usePreview(src, levels);
   const hasReference = Boolean(reference && on.reference);
   // The good part gets the same levels, or a part that is too dark would look like it.
-  const good = usePreview(hasReference && picture ? reference.src : null, picture && { low: picture.info.low, high: picture.info.high });
+  const good = usePreview(hasReference && picture ? reference.src : null, picture && { low: picture.info.low, high: picture.info.high, depth: picture.info.depth });
   const stage = picture && main.current?.info && main.current.src === src ? main.current : null;
   const target = shapes[chosen] ? boxOf(shapes[chosen]) : (focus ?? (shapes[0] && boxOf(shapes[0])));
 

@@ -7,7 +7,7 @@ expect.set_options(timeout=20_000)
 
 
 def visit(page, url, name="early shift"):
-    page.add_init_script(f"localStorage.operator ??= '{name}'")
+    page.add_init_script(f"if (location.host) localStorage.operator ??= '{name}'")
     page.goto(url)
     return page
 

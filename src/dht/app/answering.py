@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, HTTPException, Path, Query, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from dht.app.details import NO_IMAGE, Details, Vocabulary, details_of, with_key
 from dht.app.schemas import ONE_LINE, problems
@@ -18,7 +18,13 @@ RECENT = 30  # answers of one operator that the page lists
 Number = Annotated[int, Path(ge=0, le=2**53)]
 Page = Annotated[str, Path(max_length=64, description="A name that the caller gives itself.")]
 Name = Annotated[str, Field(min_length=1, max_length=100, pattern=ONE_LINE)]
-Point = Annotated[list[Annotated[float, Field(ge=0, le=10**9)]], Field(min_length=2, max_length=2)]
+Count = Annotated[  # JSON has one kind of number, so 2.0 is 2; but true and "2" are not
+    int,
+    Field(strict=True, ge=0, le=2**53),
+    BeforeValidator(lambda v: int(v) if isinstance(v, float) and v.is_integer() else v),
+]
+Coordinate = Annotated[float, Field(strict=True, ge=0, le=10**9)]
+Point = Annotated[list[Coordinate], Field(min_length=2, max_length=2)]
 
 
 class DrawnBox(BaseModel):
@@ -39,11 +45,8 @@ class NewAnswer(BaseModel):
     key: str | None = Field(
         None, description="The inspection's key. With it, the answer cannot land in another log."
     )
-    seen: int | None = Field(
+    seen: Count | None = Field(
         None,
-        ge=0,
-        le=2**53,
-        strict=True,
         description="How many of its answers the operator saw. With it, no other is undone unseen.",
     )
     outlines: list[DrawnBox | DrawnPolygon] = Field([], max_length=200)
@@ -53,16 +56,14 @@ class SavedAnswer(BaseModel):
     label: str | None = Field(description="As it was saved, in the model's spelling.")
     replaced: Answer | None = Field(description="The answer before this one, which is kept too.")
     conflict: Answer | None = Field(
-        None, description="Only if another's answer stands instead. This one is kept too."
+        default=None, description="Only if another's answer stands instead. This one is kept too."
     )
 
 
 class Wish(BaseModel):
     operator: Name | None = None
     product: str | None = Field(None, max_length=1000)
-    later: list[Annotated[int, Field(strict=True)]] = Field(
-        [], max_length=500, description="IDs that are to come last."
-    )
+    later: list[Count] = Field([], max_length=500, description="IDs that are to come last.")
 
 
 class Hold(BaseModel):
@@ -110,7 +111,7 @@ def answering_routes(inspector: Inspector) -> APIRouter:
         """What awaits review, oldest first."""
         return [each.to_dict() for each in log.inspections.awaiting(after, limit)]
 
-    @routes.post("/v1/claims/{page}", responses=problems(400, 404))
+    @routes.post("/v1/claims/{page}/next", responses=problems(400, 404))
     def take(page: Page, wish: Wish) -> Turn:
         """Claims the next part that nobody else has, for 30 seconds, and gives up the last."""
         if not (awaiting := log.queue.count(wish.product)):  # an idle page writes nothing
@@ -120,7 +121,7 @@ def answering_routes(inspector: Inspector) -> APIRouter:
         part = details_of(inspector, taken[0]) if taken else None
         return Turn(part, [each.key for each in taken[1:]], awaiting)
 
-    @routes.put("/v1/claims/{page}", responses=problems(400, 404))
+    @routes.put("/v1/claims/{page}/part", responses=problems(400, 404))
     def hold(page: Page, hold: Hold) -> Held:
         """Claims one part, or renews the claim."""
         return Held(log.queue.hold(page, hold.operator, with_key(log, hold.key).id))

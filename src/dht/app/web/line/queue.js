@@ -43,13 +43,13 @@ export function useQueue(product) {
 
   const advance = () =>
     bring(async () => {
-      const { part, ahead, awaiting } = await api.post(own.claim, { operator: name(), product, later: own.later }, { timeout: 15_000 });
+      const { part, ahead, awaiting } = await api.post(`${own.claim}/next`, { operator: name(), product, later: own.later }, { timeout: 15_000 });
       if (part) for (const key of [part.record.key, ...ahead]) preload(pictureOf(key));
       return { part, awaiting };
     });
 
   async function hold({ record }) {
-    const held = await api.put(own.claim, { operator: name(), key: record.key }).catch((error) => ({ isGone: error.status === 404 }));
+    const held = await api.put(`${own.claim}/part`, { operator: name(), key: record.key }).catch((error) => ({ isGone: error.status === 404 }));
     setState((old) => (old.part?.record === record ? { ...old, ...held } : old));
   }
 

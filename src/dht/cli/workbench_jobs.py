@@ -21,6 +21,7 @@ from dht.data.layouts import contents, one_spelling
 from dht.data.readers import app_labels, roboflow
 from dht.line.worker import cause_of, report
 from dht.runtime import engines
+from dht.store.corrections import corrections
 from dht.store.records import legible
 
 
@@ -37,7 +38,11 @@ def _network(height: int, width: int) -> features.Network:
 
 def _group(task: Task) -> None:
     network = features.Describer(f"nano-{__version__}", cache(_network))
-    likeness.arrange(Images(task.root), network if has_torch() else features.TEXTURE)
+    images = Images(task.root)
+    try:
+        likeness.arrange(images, network if has_torch() else features.TEXTURE)
+    except ImportError:  # torch is there, and does not load
+        likeness.arrange(images, features.TEXTURE)
 
 
 def _dataset(task: Task) -> Dataset:
@@ -61,7 +66,9 @@ def _train(task: Task) -> int:
 
 def _compare(task: Task) -> None:
     versions, (old, new) = Versions(task.root), task.models
-    result = comparing.compare(versions, old, new, _dataset(task)).model_dump_json()
+    log = task.options.corrections
+    samples = one_spelling([*_dataset(task).samples, *(corrections(log) if log else ())])
+    result = comparing.compare(versions, old, new, samples).model_dump_json()
     storage.write(versions.file(new).with_name(comparing.file_name(old)), result.encode())
 
 

@@ -70,15 +70,18 @@ class Contents:
 
 
 def contents(root: Path) -> Contents:
-    """For `dht app`, which reads nothing that a link or a label file names outside `root`."""
-    real = root.resolve()
+    """For `dht app`, which reads nothing that a link or a label file names outside `root`.
+
+    `root` is resolved.
+    """
     links = (Path(top, name) for top, *kinds in os.walk(root) for kind in kinds for name in kind)
     outside = {
         link
         for link in links
-        if link.is_symlink() and not Path(os.path.realpath(link)).is_relative_to(real)
+        if link.is_symlink() and not Path(os.path.realpath(link)).is_relative_to(root)
     }
     folder = _folder(root, [f for f in map(Path, walk(root, outside)) if f not in outside])
+    folder = replace(folder, is_closed=True)
     try:
         found = _before_the_app(folder, False, None)
     except DHTError as error:
@@ -273,7 +276,7 @@ def _tables(folder: Folder, *, is_deep: bool, is_strict: bool) -> dict[Path, lis
         if (is_deep or path.parent == folder.root) and path.name not in roboflow.TABLES:
             with suppress(table.NoLabelsError if is_strict else DHTError):
                 if table.may_list_images(path):
-                    found[path] = table.read(path)
+                    found[path] = table.read(path, folder.allows)
     return found
 
 

@@ -1,20 +1,20 @@
 """Two of the folder's models, on the labelled images that neither was fitted to."""
 
-from dataclasses import replace
+from pathlib import Path
 
-import numpy as np
 from pydantic import BaseModel
 
-from dht.app.workbench.tiles import answered_folder
 from dht.app.workbench.versions import Versions
+from dht.core import progress
 from dht.core.errors import DHTError
-from dht.core.sample import Dataset
-from dht.data.survey import survey
-from dht.evaluation.comparison import SCOPE, Change, Comparison, compare_held_out
-from dht.evaluation.evaluation import evaluate_pictures
+from dht.core.result import Prediction
+from dht.core.sample import Sample
+from dht.data import copies
+from dht.data.survey import Picture, survey
+from dht.evaluation.comparison import SCOPE, Change, Comparison
+from dht.evaluation.evaluation import Evaluation
 from dht.evaluation.leaks import seen_among
 from dht.evaluation.tables import Table
-from dht.evaluation.wording import TEST_SPLIT
 from dht.runtime.manifest import now
 
 
@@ -28,51 +28,53 @@ class Compared(BaseModel):
     totals: Table
     by_class: Table
 
-    @classmethod
-    def of(cls, comparison: Comparison) -> "Compared":
-        return cls(
-            time=now(),
-            verdict=comparison.verdict,
-            headline=comparison.headline,
-            causes=list(comparison.causes()),
-            basis=comparison.basis,
-            legend=comparison.legend,
-            totals=comparison.totals(),
-            by_class=comparison.by_class(),
-        )
-
 
 def file_name(old: int) -> str:
     """In the new model's folder."""
     return f"against-{old}.json"
 
 
-def compare(versions: Versions, old: int, new: int, dataset: Dataset) -> Compared:
-    """The new model is judged by its held-out scores, and on whatever it has never seen. The labels
-    are today's."""
-    model, held = versions.model(new), versions.scores(new)
-    pictures = survey(dataset.samples)[0]
-    seen = seen_among(pictures, model.manifest.trained_on)
-    fresh = [picture for picture in pictures if picture.sample.path not in seen]
-    today = {
-        picture.sample.path: picture.sample for picture in pictures if picture.sample.path in seen
-    }
+def _unfitted(
+    versions: Versions, number: int, pictures: list[Picture]
+) -> dict[Path, Prediction | None]:
+    """The images that can test a model: by their result in cross-validation, or by None where it
+    has never seen the part."""
+    model = versions.model(number)
+    trained, held = set(model.manifest.trained_on), versions.scores(number).validation.rows
+    seen = seen_among(pictures, trained)
+    unchanged = {picture.sample.path for picture in pictures if picture.digest in trained}
+    validated = {row.sample.path: row.under(model) for row in held if row.sample.path in unchanged}
+    return {p.sample.path: None for p in pictures if p.sample.path not in seen} | validated
 
-    validation, answered = held.validation.under(model), answered_folder()
-    for sample in validation.samples:
-        if sample.path.resolve().is_relative_to(answered) and sample.path.is_file():
-            today[sample.path] = sample
-    rows = [row for row, sample in enumerate(validation.samples) if sample.path in today]
-    validation = replace(
-        validation,
-        samples=[today[validation.samples[row].path] for row in rows],
-        predictions=[validation.predictions[row] for row in rows],
-        parts=validation.parts[np.array(rows, int)],
+
+def compare(versions: Versions, old: int, new: int, samples: list[Sample]) -> Compared:
+    """`samples` have today's labels, which also count where a model was trained on others."""
+    pictures, broken = survey(samples)
+    sides = {number: _unfitted(versions, number, pictures) for number in (old, new)}
+    fair = [p for p in pictures if p.sample.path in sides[old] and p.sample.path in sides[new]]
+    if not fair:
+        raise DHTError(f"there are no {SCOPE}. Label some new parts, and compare again.")
+    samples, parts = [picture.sample for picture in fair], copies.parts(fair)
+
+    def evaluation(number: int) -> Evaluation:
+        model, known = versions.model(number), sides[number]
+        fresh = [sample.path for sample in samples if known[sample.path] is None]
+        scored = progress.track(model.stream(fresh), len(fresh), f"Scoring with model {number}")
+        results = [known[sample.path] or next(scored) for sample in samples]
+        return Evaluation(model, SCOPE, samples, results, parts, broken=broken)
+
+    comparison = Comparison(evaluation(old), evaluation(new), len(pictures) - len(fair))
+    validated = sum(any(side[sample.path] for side in sides.values()) for sample in samples)
+    basis = comparison.basis
+    if validated:
+        basis += f" For {validated:,} of them, a model's result is that of its cross-validation."
+    return Compared(
+        time=now(),
+        verdict=comparison.verdict,
+        headline=comparison.headline,
+        causes=list(comparison.causes()),
+        basis=basis,
+        legend=comparison.legend,
+        totals=comparison.totals(),
+        by_class=comparison.by_class(),
     )
-    test = evaluate_pictures(model, fresh, TEST_SPLIT) if fresh else None
-    comparison = (rows or test) and compare_held_out(versions.model(old), validation, test, [])
-    if not comparison:
-        raise DHTError(
-            f"there are no {SCOPE}. Label parts that model {old} has not seen, and compare again."
-        )
-    return Compared.of(comparison)

@@ -3,17 +3,20 @@ without running the network."""
 
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 from pydantic import BaseModel
 
 from dht.core import progress
 from dht.core.errors import ImageError
+from dht.core.metrics import Status, Verdict
 from dht.core.result import Prediction
 from dht.core.sample import Sample
 from dht.data.audit import Finding
 from dht.data.decode import decode
 from dht.evaluation.evaluation import Evaluation, decisive
+from dht.evaluation.verdict import verdict
 from dht.runtime.judge import result_of
 from dht.runtime.manifest import Scores
 from dht.runtime.model import Model
@@ -105,6 +108,15 @@ class HeldOutScores(BaseModel):
 
     def decisive(self, model: Model) -> Evaluation:
         return decisive(*self.sides(model), self.findings)
+
+    def verdict(self, evaluation: Evaluation) -> Verdict:
+        """A model from elsewhere has only the figures of its test split. They count too."""
+        manifest = evaluation.model.manifest
+        verdicts = [evaluation.verdict]
+        test = manifest.metrics.get("test") if self.root is None else None
+        if test and ("escapes_of" in test or manifest.good is None):  # release 0.2 stored less
+            verdicts.append(verdict(test, manifest))
+        return max(verdicts, key=lambda each: get_args(Status).index(each["status"]))
 
     def place(self, path: Path, root: Path) -> Path:
         """Where an image is now, if the whole folder has been moved to `root`."""

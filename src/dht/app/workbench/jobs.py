@@ -19,7 +19,7 @@ from dht.runtime.manifest import now
 from dht.store.records import legible
 
 PROGRAM = "dht.cli.workbench_jobs"
-NICENESS = 15
+NICENESS = 15  # of 19
 Kind = Literal["likeness", "train", "compare"]
 
 

@@ -72,7 +72,8 @@ def with_limits(model: Model, limits: Limits) -> Model:
     if limits == manifest.thresholds[-1].limits:
         return model
     try:
-        asked = dict(limits) | {"tolerances": checked_tolerances(limits.tolerances, manifest)}
+        tolerances = checked_tolerances(limits.tolerances, manifest) or Tolerances()
+        asked = dict(limits) | {"tolerances": tolerances}
         fitted = fit_thresholds(manifest, revised(Limits(), model.classes, model.good, **asked))
     except DHTError as error:
         raise BadInputError(str(error)) from error

@@ -3,10 +3,10 @@ confirmed."""
 
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -16,12 +16,15 @@ from dht.app.workbench.images import Images
 from dht.app.workbench.journal import Entries, Journal, Step
 from dht.core import storage
 from dht.core.errors import DHTError
+from dht.core.geometry import Box, Polygon
 from dht.core.sample import Annotation
 from dht.data.names import GOOD, good_classes, is_good_name, key, match
 from dht.data.readers import app_labels
 from dht.data.readers.app_labels import Entry, as_outlines
+from dht.data.readers.coco import Size
 from dht.data.readers.statements import label_of
 from dht.data.readers.table import NO_VALUE
+from dht.data.readers.text import read_bytes
 from dht.evaluation.wording import counted
 from dht.runtime.manifest import MAX_CLASSES, now
 from dht.store.files import Stamp
@@ -96,7 +99,8 @@ class Labels:
         said |= {name: entry.label for name, entry in entries.items()}
         labels = list(map(said.get, images.names))
         drawn = [each.label for entry in entries.values() for each in entry.shapes]
-        drawn += [each.label for sample in images.found.values() for each in sample.annotations]
+        found = (sample for name, sample in images.found.items() if name not in entries)
+        drawn += [each.label for sample in found for each in sample.annotations]
         in_use = [name for name in dict.fromkeys([*labels, *drawn]) if name]
         spellings = {key(name): name for name in [*in_use[::-1], *self._journal.places(())]}
         wanted = [spellings[key(name)] for name in in_use]
@@ -168,6 +172,8 @@ class Labels:
             marks = tuple(replace(s, label=state.spelt(s.label), size=size) for s in shapes)
             if any(each.label == state.good or is_good_name(each.label) for each in marks):
                 raise BadInputError("a shape marks a defect. Choose a defect's class for it.")
+            if not all(_touches(each, size) for each in marks):
+                raise BadInputError("a shape lies outside the image.")
             entry = Entry(label_of(marks) if marks else state.label(row), marks, size)
             self._step(f"Draw on {Path(state.images.names[row]).name}", state, {row: entry}, by)
 
@@ -189,6 +195,8 @@ class Labels:
                     marks = as_outlines(_renamed(marks, old, new), size)
                     changed[row] = Entry(new if row in changed else state.label(row), marks, size)
             self._step(f"Rename '{old}' to '{new}'", state, changed, by)
+            if new not in state.places:
+                self._journal.forget(new)  # so that it takes the old name's key
             self.forget(old)
 
     def forget(self, name: str) -> None:
@@ -228,37 +236,42 @@ class Labels:
     @contextmanager
     def _saving(self, state: State, changes: Entries) -> Iterator[None]:
         """The journal and both files change together, or not at all."""
-        try:
+        with ExitStack() as undoing:
             with self._journal.transaction():
                 yield
-                merged = state.entries | changes
-                entries = {name: entry for name, entry in merged.items() if entry}
-                self._write(entries, changes.values())
-        except DHTError:
-            if self._stamps() != self._seen:
-                with suppress(DHTError):
-                    self._write(state.entries, map(state.entries.get, changes))
-            raise
+                entries = {name: e for name, e in (state.entries | changes).items() if e}
+                files = [
+                    (app_labels.TABLE, app_labels.as_table(entries)),
+                    (app_labels.SHAPES, app_labels.as_coco(entries)),
+                ]
+                # In such an order that a crash between the two leaves no shape on a good image.
+                adds_shapes = any(entry and entry.shapes for entry in changes.values())
+                for name, content in files if adds_shapes else files[::-1]:
+                    undoing.callback(_replace(self.root / name, content))
+            undoing.pop_all()
         self._seen, self._state = self._stamps(), self._built(state.images, entries)
 
-    def _write(self, entries: dict[str, Entry], changed: Iterable[Entry | None]) -> None:
-        """In such an order that a crash between the two leaves no shape on a good image."""
-        files = [
-            (app_labels.TABLE, app_labels.as_table(entries)),
-            (app_labels.SHAPES, app_labels.as_coco(entries)),
-        ]
-        adds_shapes = any(entry and entry.shapes for entry in changed)
-        for name, content in files if adds_shapes else files[::-1]:
-            try:
-                storage.write(self.root / name, content)
-            except DHTError as error:
-                raise DHTError(
-                    f"nothing was changed: {error} If a spreadsheet has the file open, close it."
-                ) from error
+
+def _replace(path: Path, content: bytes) -> Callable[[], None]:
+    """Returns what puts the old content back."""
+    try:
+        old = read_bytes(path) if path.exists() else None
+        if content != old:
+            storage.write(path, content)
+    except DHTError as error:
+        raise DHTError(
+            f"nothing was changed: {error} If a spreadsheet has the file open, close it."
+        ) from error
+    return path.unlink if old is None else partial(storage.write, path, old)
 
 
 def _renamed(marks: tuple[Annotation, ...], old: str, new: str) -> tuple[Annotation, ...]:
     return tuple(replace(m, label=new) if key(m.label) == key(old) else m for m in marks)
+
+
+def _touches(mark: Annotation, size: Size) -> bool:
+    box = mark.shape.bounds if isinstance(mark.shape, Polygon) else mark.shape
+    return isinstance(box, Box) and min(box.x1, box.y1, size[0] - box.x0, size[1] - box.y0) > 0
 
 
 def _signature(entry: Entry) -> dict[str, str]:

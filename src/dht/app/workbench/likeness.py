@@ -1,9 +1,9 @@
 """Groups of like images. A job works them out, and the service reads its file."""
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from dht.app.workbench import features
@@ -58,9 +58,15 @@ def arrange(images: Images, describer: Describer) -> None:
         features.write_arrays(file_of(images.root), grouped(images, so_far))
 
 
-def grouped(images: Images, known: Features) -> Likeness:
-    from scipy.cluster.vq import kmeans2, vq
+def _centres(points: np.ndarray, count: int) -> np.ndarray:
+    if count == 1:  # OpenCV would take a lone point for a column of numbers
+        return points[:1]
+    cv2.setRNGSeed(0)
+    rounds = cv2.TERM_CRITERIA_MAX_ITER, 20, 0
+    return cv2.kmeans(points, count, np.empty(0, np.int32), rounds, 3, cv2.KMEANS_PP_CENTERS)[2]
 
+
+def grouped(images: Images, known: Features) -> Likeness:
     likeness, rows = Likeness.unknown(images), known.described
     likeness.groups[known.keys != b""] = BROKEN
     likeness.unusual[:], likeness.sizes[:] = known.unusual, known.sizes
@@ -74,9 +80,9 @@ def grouped(images: Images, known: Features) -> Likeness:
     axes = np.linalg.eigh(vectors[some].T @ vectors[some])[1][:, : -WIDTH - 1 : -1]
     points = likeness.points[rows] = vectors @ axes
     count = min(MAX_GROUPS, round(0.6 * len(rows) ** 0.5), len(np.unique(points[some], axis=0)))
-    with warnings.catch_warnings(action="ignore"):  # of a group that ends up empty
-        centres, _ = kmeans2(points[some], count, minit="++", seed=0)
-    _, groups = np.unique(vq(points, centres)[0], return_inverse=True)
+    centres = _centres(points[some], count)
+    nearest = (np.square(centres).sum(1) - 2 * points @ centres.T).argmin(1)
+    _, groups = np.unique(nearest, return_inverse=True)
     typical = np.bincount(groups, unusual) / np.bincount(groups)
     likeness.groups[rows] = np.argsort(np.argsort(-typical))[groups]
     return likeness

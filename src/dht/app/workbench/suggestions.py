@@ -8,7 +8,7 @@ from dht.app.workbench.labels import UNLABELLED
 from dht.app.workbench.likeness import Likeness
 
 PER_CLASS, CLASSES = 1000, 64  # the most that are learnt from
-PRIOR_IMAGES = 20  # the weight of the guess that classes are round
+PRIOR_IMAGES = 45  # the weight of the guess that classes are round
 MARGIN = 1.25  # how much further the second class must be than the first
 REACH = 2.0  # times the distance at which a class's own images end
 

@@ -129,7 +129,7 @@ class Versions:
             classes=model.classes,
             images=model.manifest.settings.data.images,
             has_images=scores.root is not None,
-            verdict=evaluation.verdict,
+            verdict=scores.verdict(evaluation),
             figures=Figures.of(evaluation),
         )
         draft = self.folder / f".{secrets.token_hex(8)}"

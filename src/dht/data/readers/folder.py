@@ -1,6 +1,7 @@
 """A data set's files, and which image a label file or a name in one means."""
 
 import json
+import os
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -38,10 +39,14 @@ class Folder:
     files: list[Path]
     images: list[Path]  # without the masks
     masks: list[Path]
+    is_closed: bool = False  # then no label file may lead to a file outside it
     _ways: dict[Path, tuple[str, ...]] = field(default_factory=dict)
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [file for file in self.files if file.suffix.lower() in suffixes]
+
+    def allows(self, file: Path) -> bool:
+        return not self.is_closed or Path(os.path.realpath(file)).is_relative_to(self.root)
 
     def steps(self, file: Path) -> tuple[str, ...]:
         """The folders between the root and the file."""

@@ -45,7 +45,7 @@ class _CreateML(BaseModel):
 def read(folder: Folder) -> Iterator[Statement]:
     for path in folder.files:
         if path.name == BOXES:
-            for sample in table.read(path):
+            for sample in table.read(path, folder.allows):
                 marks = sample.annotations or (Annotation(sample.label),)
                 yield Statement(sample.path, path, marks, sample.split)
         elif path.name == "_annotations.txt":

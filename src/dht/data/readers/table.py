@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -39,9 +39,9 @@ class NoLabelsError(DHTError):
     """A table of something else."""
 
 
-def read(path: Path) -> list[Sample]:
+def read(path: Path, allows: Callable[[Path], bool] = lambda _: True) -> list[Sample]:
     rows = dict(rows_of(path))
-    files = _Files(path, [cells["image"] for cells in rows.values()])
+    files = _Files(path, [cells["image"] for cells in rows.values()], allows)
     found: dict[Path, tuple[int, Sample]] = {}
     for number, cells in rows.items():
         sample = _sample(files, cells, f"{path}, row {number}")
@@ -170,9 +170,10 @@ def _columns(row: Row, path: Path) -> dict[str, int] | None:
 class _Files:
     """Finds a row's file, whatever the case or Unicode form that its name was typed in."""
 
-    def __init__(self, table: Path, names: list[str]) -> None:
+    def __init__(self, table: Path, names: list[str], allows: Callable[[Path], bool]) -> None:
         """Paths start from the table's folder, unless none does and some start from `images/`
         or, as in VisA, from one folder up."""
+        self._allows = allows
         self._listings: dict[Path, dict[str, list[Path]]] = {}
         above = Path(os.path.normpath(table.parent / ".."))
         for self.base in (table.parent, table.parent / "images", above):
@@ -182,12 +183,14 @@ class _Files:
     def find(self, name: str) -> Path | None:
         relative = Path(name.replace("\\", "/"))
         with suppress(OSError, ValueError):  # not even a possible name
-            if (path := self.base / relative).is_file():
+            if not self._allows(path := self.base / relative):
+                return None
+            if path.is_file():
                 return path
             path = self.base
             for step in relative.parts:
                 (path,) = self._listing(path).get(plain(step), [])
-            return path if path.is_file() else None
+            return path if self._allows(path) and path.is_file() else None
         return None
 
     def _listing(self, folder: Path) -> dict[str, list[Path]]:

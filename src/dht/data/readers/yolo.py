@@ -138,7 +138,7 @@ def _splits(folder: Folder, names: Names) -> split_lists.Listed:
         if split := split_named(name):
             for entry in entries if isinstance(entries, list) else [entries]:
                 place = _located(names, str(entry))
-                if place and place.is_file():
+                if place and place.is_file() and folder.allows(place):
                     rows += split_lists.listed(folder, place, split)
                 elif place:
                     rows += [(i, split) for i in folder.images if i.is_relative_to(place)]

@@ -29,7 +29,7 @@ export function Compare({ number, models, live }) {
     <${Problem} error=${error} />
     ${isRunning && html`<${Running} job=${job} onCancelled=${reload} />`}
     ${job?.state === "failed" && html`<${Notice} tone="warn">${sentence(job.error)}<//>`}
-    ${!job && !result && html`<p class="muted">Both models, under their saved limits, judge the labelled images that neither was trained on.</p>`}
+    ${!job && !result && html`<p class="muted">Both models, under their saved limits, judge labelled images that they were not fitted to.</p>`}
     ${result && !isRunning && job?.state !== "failed" && html`
       <${Outcome} result=${result} /><${Table} rows=${result.totals} /><${Table} rows=${result.by_class} />
       <small class="muted">${result.legend} ${result.basis} ${when(result.time)}.</small>`}

@@ -28,10 +28,13 @@ function useShapes(id, onSaved) {
     setDraft(shapes);
     if (shapes.some((shape) => !shape.label)) return;
     const body = { shapes: shapes.map(({ kind, label, points }) => ({ kind, label, points })) };
-    queue.current = queue.current.then(() => signed("put", `images/${id}/shapes`, body)).then(
-      (saved) => (saved && (setDetail(saved), onSaved()), setDraft((now) => (now === shapes ? null : now))),
-      (failure) => (toast(failure.message, { tone: "bad" }), setDraft(null)),
-    );
+    queue.current = queue.current
+      .then(async () => {
+        const saved = await signed("put", `images/${id}/shapes`, body);
+        if (saved) (setDetail(saved), onSaved(await api.get("workbench/labels"))); // so that Undo means this change
+      })
+      .catch((failure) => toast(failure.message, { tone: "bad" }))
+      .then(() => setDraft((now) => (now === shapes ? null : now)));
   }
   return { detail, error, shapes: draft ?? detail?.shapes ?? [], isSaving: Boolean(draft), change, load, settled: () => queue.current };
 }

@@ -53,8 +53,8 @@ function Live({ data: { models, live, records, file, refusal }, onRollBack }) {
     <${Facts} rows=${[
       ["Since", model && since && `${when(since.time)}${since.by ? `, by ${since.by}` : ""}`],
       ["Classes", model?.classes.join(", ")],
-      ["Images go to", html`<code>POST ${new URL("v1/predict", location.href).href}</code>`],
-      ["Its file", html`<code>${file}</code>`],
+      ["Images go to", model && html`<code>POST ${new URL("v1/predict", location.href).href}</code>`],
+      ["Its file", model && html`<code>${file}</code>`],
     ]} />
   <//>`;
 }

@@ -19,6 +19,7 @@ from dht.app.workbench.tiles import answered_folder, tile_at
 from dht.app.workbench.versions import Version
 from dht.app.workbench.workbench import Workbench
 from dht.core.errors import DHTError
+from dht.core.options import Options
 from dht.core.tolerances import Tolerance, Tolerances
 from dht.evaluation.evaluation import Evaluation, decisive
 from dht.evaluation.html import write_report
@@ -95,7 +96,7 @@ def judge_routes(bench: Workbench) -> APIRouter:
         before, after = (test if is_test and test else first for first, test in (saved, tried))
         after = judged if judged.scope == after.scope else after
         tile = partial(tile_at, bench.labels.state)
-        return judgement(before, after, judged.verdict, tile, trial.shown)
+        return judgement(before, after, held.verdict(judged), tile, trial.shown)
 
     @routes.post("/adjusted")
     def adjust(number: Number, asked: Adjustment) -> Version:
@@ -109,7 +110,9 @@ def judge_routes(bench: Workbench) -> APIRouter:
     def compare(number: Number, pair: Pair) -> Progress:
         if versions.get(pair.old) == versions.get(number):
             raise BadInputError("choose two different models.")
-        task = Task(kind="compare", root=bench.root, models=[pair.old, number], by=pair.by)
+        options = Options.of(corrections=bench.inspector.log.db.path)
+        models = [pair.old, number]
+        task = Task(kind="compare", root=bench.root, options=options, models=models, by=pair.by)
         return bench.start(task).progress()
 
     @routes.get("/comparisons/{old}")

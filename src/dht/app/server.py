@@ -13,11 +13,15 @@ LEAST_TOKEN = 8  # characters
 STOP_SECONDS = 30  # for requests under way to end
 
 
-def listen(host: str, port: int, token: str | None, key: str = "--port") -> socket.socket:
+def check_token(host: str, token: str | None) -> None:
     if not token and not is_loopback(host):
-        raise DHTError(f"listening on '{host}' needs a token. Set DHT_TOKEN, or pass --token.")
+        raise DHTError(f"listening on '{host}' needs a token. Set DHT_TOKEN.")
     if token and len(token) < LEAST_TOKEN:
         raise DHTError(f"the token must have at least {LEAST_TOKEN} characters.")
+
+
+def listen(host: str, port: int, token: str | None, key: str = "--port") -> socket.socket:
+    check_token(host, token)
     return listening(host, port, key)
 
 

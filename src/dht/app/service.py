@@ -25,7 +25,8 @@ from dht.app.schemas import (
 from dht.app.uploads import PartUpload, Upload, Uploads
 from dht.core.errors import DHTError, ImageError
 from dht.line.inspector import Inspector, UnknownModelError
-from dht.line.parts import in_new_cycle, judge_part, worst
+from dht.line.parts import in_new_cycle, judge_part
+from dht.line.severity import worst
 from dht.line.summary import ModelStatus, status_of
 from dht.line.worker import cause_of
 from dht.store.records import InspectionRecord, legible

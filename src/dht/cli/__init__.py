@@ -8,7 +8,7 @@ from typing import NoReturn
 import typer
 
 from dht import __version__
-from dht.cli import audit, export, inspecting, judging, line, pretrain, training, workbench
+from dht.cli import audit, export, inspecting, judging, line, pretrain, station, training, workbench
 from dht.cli.output import printable
 from dht.core import progress
 from dht.core.errors import DHTError
@@ -32,6 +32,7 @@ for command in (
     ),
     *(audit.audit, judging.thresholds, judging.info),
     *(export.export, line.serve, line.watch, pretrain.pretrain),
+    *(station.run, station.simulate, station.capture),
 ):
     app.command()(command)
 

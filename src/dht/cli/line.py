@@ -68,7 +68,7 @@ def run_until_stopped(
         for product in products:
             if notice := product.live.provisional:
                 progress.note(f"{product.name}: {notice}" if products[1:] else notice)
-        run_together(sources, stop)
+        run_together([source.run for source in sources], stop)
 
 
 def serve(

@@ -100,6 +100,8 @@ def json_row(result: "Prediction") -> None:
 
 
 def csv_rows(classes: Sequence[str]) -> Callable[["Prediction"], None]:
+    if sys.platform == "win32" and not sys.stdout.isatty():  # Excel reads UTF-8 only with its mark
+        sys.stdout.reconfigure(encoding="utf-8-sig")  # type: ignore[union-attr]
     writer = csv.writer(sys.stdout, lineterminator="\n")
     fields = ["image", "label", "confidence", "decision", "reason", "novelty", "error"]
     scores = ["defect_score", "anomaly_score"]

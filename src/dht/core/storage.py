@@ -3,6 +3,7 @@
 import os
 import secrets
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -14,6 +15,7 @@ from platformdirs import user_cache_path
 from dht.core.errors import DHTError
 
 CACHE_BYTES = 20 * 10**9
+REPLACE_PAUSES = (0.01, 0.04, 0.15, 0.3, 0.5, 1)  # seconds
 
 
 @contextmanager
@@ -36,7 +38,7 @@ def atomic(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
                 yield file
                 if durable:
                     sync(file)
-            partial.replace(target)
+            _replace(partial, target)
         finally:
             with suppress(OSError):
                 partial.unlink()
@@ -44,6 +46,16 @@ def atomic(path: Path, *, durable: bool = True) -> Iterator[BinaryIO]:
             sync_folder(target.parent)
     except OSError as error:
         raise _unwritable(path, error) from error
+
+
+def _replace(partial: Path, target: Path) -> None:
+    """Windows refuses while any program reads the target, as one that follows a model does."""
+    for pause in REPLACE_PAUSES:
+        with suppress(PermissionError):
+            partial.replace(target)
+            return
+        time.sleep(pause)
+    partial.replace(target)
 
 
 def _is_stream(path: Path) -> bool:

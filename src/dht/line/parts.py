@@ -1,19 +1,12 @@
 """A part that is seen in several views gets one decision."""
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
-from dht.core.result import Decision
 from dht.line.inspector import Capture, Inspector, UnknownModelError, refusal_of
 from dht.runtime.engines import Mode
 from dht.store.records import Judgement, Tags
-
-SEVERITY: tuple[Decision, ...] = ("pass", "review", "reject", "error")
-
-
-def worst(decisions: Iterable[Decision]) -> Decision:
-    return max(decisions, key=SEVERITY.index, default="error")
 
 
 def in_new_cycle(tags: Tags) -> Tags:

@@ -20,6 +20,8 @@ DAY, LATE = 86_400, 60  # seconds that an event is shown for, and until a delive
 EVENTS: dict[EventKind, str] = {
     "missed": "Pictures that got no result",
     "unsorted": "Judged pictures that could not be sorted",
+    "camera": "Camera faults",
+    "plc": "Parts whose logged decision did not reach the PLC",
 }
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from dht.core.result import Decision
 from dht.store.database import Database
 
 ONE = "source = ? AND sink = ? AND inspection = ?"
@@ -36,6 +37,11 @@ class Deliveries:
         while rows := self.db.rows(query, source, sink, after):
             yield from ((number, progress) for number, progress in rows)
             after = rows[-1][0]
+
+    def decisions_in(self, cycle: str | None) -> list[Decision]:
+        """Of a part's views, which are logged together."""
+        query = "SELECT decision FROM inspections WHERE cycle = ?"
+        return [row[0] for row in self.db.rows(query, cycle)] if cycle else []
 
     def save_progress(self, source: str, sink: str, number: int, progress: str) -> None:
         with self.db.transaction(sync=True):

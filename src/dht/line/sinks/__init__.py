@@ -1,9 +1,11 @@
 """Where results go once they are logged."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from dht.core.result import Decision
 from dht.store.records import Inspection
 
 
@@ -12,6 +14,14 @@ class Delivery:
     inspection: Inspection
     progress: str | None  # what `save_progress` was last given, if this is not the first try
     save_progress: Callable[[str], None]  # on the disk when it returns
+    part_decision: Decision | None = None  # the worst among its part's views, where it has a cycle
+
+    def body(self) -> str:
+        """A repeat is the same, whatever an operator or a shadow model has made of it since."""
+        queued = None if self.inspection.queued == "shadow" else self.inspection.queued
+        part = self.part_decision or self.inspection.decision
+        changes = {"correction": None, "queued": queued, "part_decision": part}
+        return json.dumps({**self.inspection.to_dict(), **changes})
 
 
 class Sink(Protocol):

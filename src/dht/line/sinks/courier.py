@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from dht.line.severity import worst
 from dht.line.sinks import Delivery, Sink
 from dht.line.worker import Worker, cause_of, report
 from dht.store.log import Log
@@ -47,7 +48,10 @@ class Courier:
         save = partial(self.log.deliveries.save_progress, *self._queue, number)
         try:
             if inspection := self.log.inspections.get(number):
-                self.sink.send(Delivery(inspection, progress, save))
+                views = self.log.deliveries.decisions_in(inspection.tags.cycle)
+                self.sink.send(
+                    Delivery(inspection, progress, save, worst(views) if views else None)
+                )
         except Exception as error:
             pause = min(LONGEST_PAUSE, 2 * retry.pause) if retry else FIRST_PAUSE
             self._retries[number] = Retry(pause, time.monotonic() + pause)

@@ -22,8 +22,9 @@ from dht.store.files import Stamp
 class ResultsFile:
     name, in_order, takes_all = "results", True, True
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, is_whole: bool = False) -> None:
+        """A whole line is the webhook's body. Any other is what `dht predict --json` prints."""
+        self.path, self.is_whole = path, is_whole
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -38,7 +39,7 @@ class ResultsFile:
             yield
 
     def send(self, delivery: Delivery) -> None:
-        line = f"{delivery.inspection.result}\n".encode()
+        line = f"{delivery.body() if self.is_whole else delivery.inspection.result}\n".encode()
         if delivery.progress and _complete(line, **json.loads(delivery.progress)):
             return
         with self.path.open("a+b") as file:  # opened anew each time, so that it may be rotated

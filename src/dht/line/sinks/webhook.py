@@ -1,7 +1,6 @@
 """Posts each result to a URL."""
 
 import http.client
-import json
 import urllib.parse
 import urllib.request
 
@@ -18,25 +17,26 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
+def is_web_address(url: str) -> bool:
+    try:
+        parts = urllib.parse.urlsplit(url)
+        return bool(parts.scheme in ("http", "https") and parts.hostname and parts.port != 0)
+    except ValueError:
+        return False
+
+
 class Webhook:
     name, in_order, takes_all = "webhook", True, True
 
     def __init__(self, url: str) -> None:
-        try:
-            parts = urllib.parse.urlsplit(url)
-            is_sound = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-        except ValueError:
-            is_sound = False
-        if not is_sound:
+        if not is_web_address(url):
             raise DHTError("--webhook must start with http:// or https://, and then name a host.")
         self.url, self._opener = url, urllib.request.build_opener(_NoRedirects)
 
     def send(self, delivery: Delivery) -> None:
         inspection = delivery.inspection
         headers = {"Content-Type": "application/json", "Idempotency-Key": inspection.key}
-        # A repeat must have the same body, whatever an operator has answered since.
-        body = json.dumps(inspection.to_dict() | {"correction": None}).encode()
-        request = urllib.request.Request(self.url, body, headers)
+        request = urllib.request.Request(self.url, delivery.body().encode(), headers)
         try:
             self._opener.open(request, timeout=TIMEOUT).close()
         except http.client.HTTPException as error:

@@ -1,7 +1,7 @@
 """Where images come from."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
 
@@ -11,10 +11,10 @@ class Source(Protocol):
         """Hands images to an inspector until `stop` is set. Raises if it cannot go on."""
 
 
-def run_together(sources: Sequence[Source], stop: threading.Event) -> None:
+def run_together(jobs: Sequence[Callable[[threading.Event], None]], stop: threading.Event) -> None:
     """Each on a thread. When one ends, all do, and its error is raised."""
-    with ThreadPoolExecutor(len(sources), "source") as pool:
-        runs = [pool.submit(source.run, stop) for source in sources]
+    with ThreadPoolExecutor(len(jobs), "source") as pool:
+        runs = [pool.submit(job, stop) for job in jobs]
         try:
             for run in runs:
                 run.add_done_callback(lambda _: stop.set())

@@ -1,0 +1,1 @@
+"""A whole inspection station, as one file describes it."""

@@ -32,7 +32,7 @@ from dht.line.cameras.replay import images_in
 from dht.line.station.file import read_station
 
 IMAGES, WARM_UP = 101, 20
-PAGES = ["/v1/summary", "/v1/queue", "/v1/inspections?limit=50", "/v1/inspections/{}/picture"]
+PAGES = ["/v1/summary", "/v1/queue", "/v1/station", "/v1/inspections/{}/image"]
 STATION = """
 [products.plate]
 number = 1

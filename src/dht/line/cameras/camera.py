@@ -28,6 +28,7 @@ now = time.perf_counter
 RETRY, CHECK = 0.25, 0.5  # seconds between tries to connect, and between checks on the device
 IDLE = 0.02  # seconds between looks at its queue
 GRACE = 1.0  # seconds for an overdue frame to come and be thrown away; then the stream is restarted
+ECHO = 0.1  # seconds for a second one, since an unanswered trigger is sent again
 SILENCE = 3.0  # seconds without a frame, after which a free-running camera counts as lost
 MOST_GAP = 10_000  # in the frames' numbers. More is a count that began anew
 
@@ -127,7 +128,7 @@ class Camera:
             if self.on_picture:
                 if frame := self._grab(device, IDLE):
                     self.on_picture(self._picture(frame))
-            elif request := self._next_request():
+            elif (request := self._next_request()) and now() < request.until:
                 self._answer(device, request)
                 continue
             else:
@@ -191,20 +192,20 @@ class Camera:
         except CameraError as error:
             request.answer.set_result(Picture(error=f"camera '{self.name}' failed: {error}"))
             raise
-        if frame:
+        if frame and now() <= request.until:
             request.answer.set_result(self._picture(frame))
         elif self.settings.trigger != "free":  # it must not become the next part's picture
             self._report(f"Camera '{self.name}' gave no picture in time.")
             self.lose(1, "it came too late, or never")
-            if not self._grab(device, GRACE):
+            if not (frame or self._grab(device, GRACE)):
                 raise CameraError("it was triggered, and sent no frame.")
+            if self.settings.trigger == "software" and self._grab(device, ECHO):
+                raise CameraError("it sent two frames for one trigger.")
             self._checked, self.trouble = now(), None
 
     def _take(self, device: Device, request: Request) -> Frame | None:
         settings = self.settings
         self._empty(device)
-        if now() >= request.until:
-            return Frame(None)
         if settings.trigger == "software":
             device.trigger()
         elif settings.trigger == "hardware":

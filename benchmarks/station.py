@@ -2,7 +2,7 @@
 
 python -m benchmarks.station [TRIGGERS] [--rate 20] [--model FILE --images DIR] [--publish]
 
-The default model is the one from the `dagm1` run of benchmarks.accuracy, on its 512x512 images.
+The default model is from the `dagm1-good` run of benchmarks.anomalies, on its 512x512 images.
 A tenth as many triggers follow for each of: a dead webhook, a slow one, and busy pages.
 """
 
@@ -47,8 +47,7 @@ Height = {height}
 TestImageSelector = "Off"
 ImageFileMode = "On"
 ImageFilename = '{images}'
-ExposureTime = 100
-AcquisitionFrameRateEnable = false
+ExposureTimeAbs = 100
 [plc]
 protocol = "modbus"
 port = {port}
@@ -175,7 +174,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("triggers", nargs="?", type=int, default=20_000)
     parser.add_argument("--rate", type=float, default=20, help="triggers a second")
-    parser.add_argument("--model", type=Path, default=jobs.RUNS / "dagm1.fast.dht")
+    parser.add_argument("--model", type=Path, default=jobs.RUNS / "dagm1-good.dht.dht")
     parser.add_argument("--images", type=Path, help="a folder of grey images of one size")
     parser.add_argument("--publish", action="store_true", help="write the table into the docs")
     options = parser.parse_args()
@@ -218,7 +217,7 @@ def main():
             *audit(results, work / "plain.sqlite", expected, witnessed),
             (
                 f"Triggers a second, of {rate:g} asked",
-                f"{kept:.2f}, with {image.width}x{image.height} images",
+                f"{kept:.2f}, with {image.width}x{image.height} images; {(ours > 1 / rate).sum()} parts took over a cycle",
             ),
             ("The model's own time", rig.spread(own)),
             ("Trigger to result", rig.spread(ours)),

@@ -217,7 +217,8 @@ def main():
             *audit(results, work / "plain.sqlite", expected, witnessed),
             (
                 f"Triggers a second, of {rate:g} asked",
-                f"{kept:.2f}, with {image.width}x{image.height} images; {(ours > 1 / rate).sum()} parts took over a cycle",
+                f"{kept:.2f}, with {image.width}x{image.height} images; "
+                f"{(ours > 1 / rate).sum()} parts took over a cycle",
             ),
             ("The model's own time", rig.spread(own)),
             ("Trigger to result", rig.spread(ours)),

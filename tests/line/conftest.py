@@ -24,7 +24,9 @@ class Watcher:
         couriers = [Courier(self.log, account.source, sink) for sink in sinks if sink]
         self.inspector = Inspector(self.log, [product], couriers, sample=0)
         with sinks[0].claimed(), account.claimed(out):
-            self.folder = source.HotFolder(self.inspector, account, wait, Tags(lot="L7"))
+            self.folder = source.HotFolder(
+                self.inspector, account, wait, Tags(lot="L7"), product.name
+            )
 
     def deliver(self):
         for courier in self.inspector.couriers:

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from importlib.resources import files
 
 import cv2
@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 from helpers import save, until
 
-from dht.line.cameras import Frame
+from dht.line.cameras import CameraError, Frame
 from dht.line.cameras import camera as module
 from dht.line.cameras.camera import Camera
+from dht.line.cameras.opencv import OpenCVDevice
 from dht.line.cameras.pixels import layout_of
 from dht.line.cameras.settings import CameraSettings
 
@@ -211,12 +212,16 @@ def test_two_cameras_share_a_gentl_producer(connect):
 def test_opencv_gives_rgb_and_refuses_a_frozen_picture(connect, tmp_path):
     path = str(tmp_path / "still.avi")
     video = cv2.VideoWriter(path, cv2.VideoWriter.fourcc(*"MJPG"), 100, (32, 32))
-    for _ in range(3000):
+    for _ in range(500):
         video.write(np.full((32, 32, 3), (20, 100, 220), np.uint8))
     video.release()
     camera = connect(driver="opencv", device=path)
     assert np.allclose(take(camera).pixels[0, 0], (220, 100, 20), atol=5)
-    assert "frozen" in take(camera).error
+    with closing(OpenCVDevice(camera.settings)) as live:
+        live.is_file = False
+        live.grab(10).pixels()
+        with pytest.raises(CameraError, match="frozen"):
+            live.grab(10).pixels()
 
 
 def test_a_replayed_folder_goes_round_and_names_a_broken_file(connect, tmp_path):

@@ -276,7 +276,7 @@ def test_a_folders_name_or_a_request_chooses_the_product(run, tmp_path):
             return answer.status_code, answer.json()["decision"]
 
         assert post("predict?product=plate", content=GOOD) == (200, "pass")
-        for query in ("", "?product=pan", "?product=lid&view=back"):
+        for query in ("", "?product=pan", "?product=lid", "?product=lid&view=back"):
             assert post(f"predict{query}", content=GOOD) == (404, "error")
         assert post("parts?product=lid", files={"top": GOOD, "side": GOOD}) == (200, "pass")
         assert post("parts?product=lid", files={"top": GOOD, "side": STAIN}) == (200, "reject")

@@ -90,7 +90,7 @@ def create_app(
         """Inspects one image, sent as the body or as a form's one file, and logs the result."""
 
         def work(upload: Upload) -> Response:
-            live = inspector.model(*upload.models, view=upload.capture.tags.view)
+            live = inspector.model_for(upload.capture, *upload.models)
             answer = inspector.inspect(upload.capture, live, upload.mode).to_dict()
             return JSONResponse(answer, 422 if answer["error"] else 200)
 

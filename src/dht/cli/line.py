@@ -163,5 +163,7 @@ def watch(
             product = Product(model.stem, model, store, golden, engine, device, shadow=shadow)
             couriers = [Courier(store, account.source, sink) for sink in sinks]
             inspector = Inspector(store, [product], couriers, sample)
-            source = HotFolder(inspector, account, wait, Tags(lot=lot, station=station))
+            source = HotFolder(
+                inspector, account, wait, Tags(lot=lot, station=station), product.name
+            )
             run_until_stopped([source], inspector, f"Watching {folder}; results go to {out}.")

@@ -123,6 +123,13 @@ class Inspector:
             f"{asked if names else 'no model was named'}. Name one of: {known}."
         )
 
+    def model_for(self, capture: Capture, *names: str) -> LiveModel:
+        """As `model`. An image of a product that has several views must say which it shows."""
+        live = self.model(*names, view=capture.tags.view)
+        if capture.tags.view is None and len(views := self.views.get(live.product, ())) > 1:
+            raise UnknownModelError(f"'{live.product}' needs a view. Name: {', '.join(views)}.")
+        return live
+
     def inspect(self, capture: Capture, live: LiveModel, mode: Mode = "latency") -> Inspection:
         return self.record(self.judge(capture, live, mode))
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 
-OVERDUE = 2  # intervals without a part, after which the line counts as standing
+OVERDUE = 0.05  # seconds after a part was expected, from which it is no longer waited for
 
 
 class Pace:
@@ -29,7 +29,7 @@ class Pace:
             self._is_busy = False
 
     def is_running(self) -> bool:
-        return self._is_busy or self._since() < OVERDUE * self._interval
+        return self._is_busy or self._since() < self._interval + OVERDUE
 
     def has_room(self, seconds: float) -> bool:
         """Whether work that takes this long would be done before the next part."""

@@ -128,6 +128,7 @@ class Camera:
             if self.on_picture:
                 if frame := self._grab(device, IDLE):
                     self.on_picture(self._picture(frame))
+                    self._arrived = now()
             elif (request := self._next_request()) and now() < request.until:
                 self._answer(device, request)
                 continue
@@ -145,8 +146,7 @@ class Camera:
         if now() - self._checked > CHECK:
             device.check()
             self._checked = now()
-        is_free = self.settings.trigger == "free"
-        if is_free and now() - self._arrived > SILENCE and not self._grab(device, IDLE):
+        if self.settings.trigger == "free" and now() - self._arrived > SILENCE:
             raise CameraError(f"it has sent no frame for {SILENCE:g} s.")
 
     def _grab(self, device: Device, seconds: float) -> Frame | None:
@@ -189,8 +189,9 @@ class Camera:
     def _answer(self, device: Device, request: Request) -> None:
         try:
             frame = self._take(device, request)
-        except CameraError as error:
-            request.answer.set_result(Picture(error=f"camera '{self.name}' failed: {error}"))
+        except Exception as error:
+            cause = cause_of(error)
+            request.answer.set_result(Picture(error=f"camera '{self.name}' failed: {cause}"))
             raise
         if frame and now() <= request.until:
             request.answer.set_result(self._picture(frame))

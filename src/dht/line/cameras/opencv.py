@@ -34,8 +34,8 @@ class OpenCVDevice:
             if key is None or isinstance(number, str) or not video.set(key, number):
                 video.release()
                 raise CameraError(f"features.{name}: OpenCV cannot set it to {value}.")
-        is_file = isinstance(device, str) and not is_stream and Path(device).is_file()
-        pause = 1 / (video.get(cv2.CAP_PROP_FPS) or 25) if is_file else 0
+        self.is_file = not is_stream and (Path(str(device)).is_file() or "%" in str(device))
+        pause = 1 / (video.get(cv2.CAP_PROP_FPS) or 25) if self.is_file else 0
         self._frames: queue.Queue[Frame] = queue.Queue(WAITING)
         self._closed, self._last = threading.Event(), np.empty(0)
         self._reader = threading.Thread(target=self._read, args=[video, pause], daemon=True)
@@ -58,7 +58,7 @@ class OpenCVDevice:
     def _pixels(self, pixels: np.ndarray) -> np.ndarray:
         """A stream that has frozen can go on repeating its last frame. No sensor does."""
         last, self._last = self._last, pixels
-        if np.array_equal(pixels, last):
+        if not self.is_file and np.array_equal(pixels, last):
             raise CameraError("its picture is the same as the last one, so it may have frozen.")
         return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if pixels.shape[2:] == (3,) else pixels
 

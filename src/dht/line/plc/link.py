@@ -1,6 +1,7 @@
 """The station's end of the link to a PLC."""
 
 import asyncio
+import gc
 import threading
 from collections.abc import Callable
 from typing import Protocol
@@ -67,9 +68,13 @@ class Link:
         asyncio.run(self.server.serve(self.handshake, stop))
 
     def _work(self, stop: threading.Event) -> None:
+        while not (self.server.is_listening or stop.wait(0.01)):
+            pass
+        gc.freeze()  # or a full collection, over all that was loaded, would hold up a part
         try:
             while not stop.is_set():
                 if cycle := self.handshake.take(0.1):
                     self.work(cycle)
         finally:
             self.handshake.close()
+            gc.unfreeze()

@@ -1,6 +1,5 @@
 """Plays the PLC's side of the handshake, as docs/plc.md prescribes it, over the real protocol."""
 
-import asyncio
 import tempfile
 import time
 from collections.abc import AsyncIterator
@@ -57,7 +56,7 @@ class Player:
             if done and (first, last, theirs) == (part, part, product):
                 decision, fault = DECISIONS[code], Fault(cause)
                 break
-            await asyncio.sleep(SCAN)
+            time.sleep(SCAN)  # on Windows, asyncio's own would take 16 ms
         answer = Answer(decision, fault, time.perf_counter() - started)
         await self.wire.write(Inputs(0, 1, product, part))
         await self.wire.write(Inputs(0, 0, product, part))

@@ -33,7 +33,7 @@ class Reading:
 class HotFolder:
     """`wait` is the seconds after which a file that stays incomplete is an error.
 
-    Without a `product`, and with several in service, each file's first folder names its own.
+    Without a `product`, each file's first folder names its own.
     """
 
     def __init__(
@@ -115,14 +115,12 @@ class HotFolder:
         return Reading(digest, checksum, self._judge(path, capture))
 
     def _judge(self, path: str, capture: Capture) -> Judgement:
-        names = [self.product] if self.product else []
         folders = Path(path).relative_to(self.account.named).parts[:-1]
-        if not names and len(self.inspector.products) > 1:
-            names, folders = list(folders[:1]), folders[1:]
-        if names and folders and len(self.inspector.views.get(names[0], ())) > 1:
-            capture = replace(capture, tags=replace(self.tags, view=self.tags.view or folders[0]))
+        names, below = ([self.product], folders) if self.product else (folders[:1], folders[1:])
+        if names and below and len(self.inspector.views.get(names[0], ())) > 1:
+            capture = replace(capture, tags=replace(self.tags, view=self.tags.view or below[0]))
         try:
-            live = self.inspector.model(*names, view=capture.tags.view)
+            live = self.inspector.model_for(capture, *names)
         except UnknownModelError as error:
             return refusal_of(f"{path} is not judged: {error}", capture.tags, name=path)
         return self.inspector.judge(capture, live, "throughput")

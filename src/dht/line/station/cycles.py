@@ -1,6 +1,8 @@
 """From a PLC's trigger to its verdict. Only a result that is in the log can read as a pass."""
 
+import logging
 import math
+import threading
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping
@@ -20,6 +22,7 @@ from dht.line.station.file import StationFile
 from dht.store.database import LogError
 from dht.store.records import Judgement, Tags
 
+logger = logging.getLogger("dht")
 STALE = 3.0  # seconds after which the last check of the log no longer counts
 
 
@@ -44,6 +47,7 @@ class Cycles:
         self.seconds: deque[float] = deque(maxlen=1000)  # of the last parts, from trigger to result
         self._unlogged: deque[list[Judgement]] = deque(maxlen=10_000)
         self._overruled: deque[str] = deque(maxlen=1000)
+        self._counting, self._last_fault = threading.Lock(), Fault.NONE
         self._fault, self._checked = Fault.STATION, -math.inf
 
     def fault_for(self, product: int) -> Fault:
@@ -68,12 +72,19 @@ class Cycles:
             logged = self._log(cycle, judgements, verdict)
             final = self.handshake.finish(cycle, logged)
         self.seconds.append(time.perf_counter() - cycle.started)
-        self.verdicts[final.decision, final.fault] += 1
+        self._count(cycle, final)
         if final.decision != logged.decision:
             self._overruled.append(
                 f"Part {cycle.part} is logged as '{logged.decision}', but the PLC got an error: "
                 f"{CAUSES[final.fault]}"
             )
+
+    def _count(self, cycle: Cycle, verdict: Verdict) -> None:
+        with self._counting:
+            self.verdicts[verdict.decision, verdict.fault] += 1
+            last, self._last_fault = self._last_fault, verdict.fault
+        if verdict.fault not in (Fault.NONE, last):
+            logger.warning("Part %d got an error: %s", cycle.part, CAUSES[verdict.fault])
 
     def _tags(self, cycle: Cycle) -> Tags:
         return in_new_cycle(Tags(str(cycle.part), self.file.lot, self.file.name))
@@ -127,7 +138,7 @@ class Cycles:
 
     def _refusal(self, cycle: Cycle) -> Judgement:
         fault = cycle.verdict.fault if cycle.verdict else Fault.STATION
-        self.verdicts["error", fault] += 1
+        self._count(cycle, Verdict("error", fault))
         cause = CAUSES[fault] + f" It sent {cycle.product}." * (fault == Fault.PRODUCT)
         judgement = refusal_of(cause, self._tags(cycle))
         return replace(judgement, product=self.names.get(cycle.product, ""))

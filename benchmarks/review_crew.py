@@ -123,6 +123,9 @@ def main():
         "Kills": shift.killed,
         "Answers that a page confirmed": len(shift.confirmed),
         "Conflicts shown": len(shift.conflicts),
+        "Conflicts in which the operator gave way": len(
+            shift.conflicts - {answer[:2] for answer in shift.confirmed}
+        ),
     }
     for name, count in (figures | found).items():
         print(f"| {name} | {count} |")

@@ -1,5 +1,6 @@
 import io
 import json
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -110,6 +111,30 @@ def test_what_is_drawn_is_saved_in_the_images_pixels_and_trained_on(serve, page,
     ]
     page.keyboard.press("u")
     expect(page.locator(".shape")).to_have_count(2)
+
+
+def test_fingers_pinch_and_draw(serve, browser, inspector):
+    queue(inspector, np.full((100, 100), 128, np.uint8))
+    with closing(browser.new_page(viewport={"width": 1024, "height": 768}, has_touch=True)) as page:
+        ready(visit(page, serve().url), 1)
+        screen = page.context.new_cdp_session(page)
+
+        def swipe(*moments):
+            for kind, places in zip(("Start", "Move", "Move", "End"), (*moments, []), strict=True):
+                points = [{"x": x, "y": y} for x, y in places]
+                screen.send(
+                    "Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points}
+                )
+                page.evaluate("new Promise(requestAnimationFrame)")
+
+        before = page.locator("img.preview").bounding_box()["width"]
+        swipe(*([(400 - apart, 400), (400 + apart, 400)] for apart in (50, 75, 100)))
+        zoomed = page.locator("img.preview").bounding_box()
+        assert zoomed["width"] == pytest.approx(2 * before, rel=0.05)
+        page.get_by_role("button", name="Draw a box").tap()
+        swipe([(300, 300)], [(350, 350)], [(420, 380)])
+        assert page.locator(".shape").bounding_box()["width"] == pytest.approx(120, abs=20)
+        assert page.locator("img.preview").bounding_box() == zoomed
 
 
 def shown(pixels, **look):

@@ -1,6 +1,7 @@
 import base64
 import io
 import json
+import re
 
 import numpy as np
 import pytest
@@ -10,7 +11,10 @@ from playwright.sync_api import expect
 
 from dht.core.records import Checks, Suspect
 from dht.data.audit import Finding
-from dht.evaluation.comparison import Comparison
+from dht.data.decode import decode
+from dht.data.survey import digest_of
+from dht.evaluation.comparison import Comparison, compare_on_data
+from dht.evaluation.evaluation import decisive
 from dht.evaluation.html import write_report
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -79,6 +83,70 @@ def test_the_theme_follows_the_reader_but_paper_is_white(page, report):
     for media, colour in (("screen", "rgb(20, 24, 31)"), ("print", "rgb(255, 255, 255)")):
         page.emulate_media(media=media, color_scheme="dark")
         expect(page.locator("body")).to_have_css("background-color", colour)
+
+
+def test_no_flattering_result_gets_a_green_headline(page, model_of, evaluation_of, tmp_path):
+    good, pits = (40, "good", "good", "pass"), (100, "pit", "pit", "reject")
+    sound = good, pits, (10, "scratch", "scratch", "reject")
+    model = model_of()
+    strict = model_of({"good": 40, "pit": 120, "scratch": 30}, max_escape_of={"pit": 0.01})
+    leak = Finding("leak", "Copies.", [["train/a.png", "test/a.png"]])
+    cases = {
+        "Fit. ": evaluation_of(model, *sound),
+        "Not fit. .*leak": decisive(*[evaluation_of(model, *sound)] * 2, [leak]),
+        "Not fit. .*3 of 13 'scratch'": evaluation_of(
+            model, *sound, (3, "scratch", "good", "pass")
+        ),
+        "Not fit. .*limit of 1%": evaluation_of(strict, *sound, (3, "pit", "good", "pass")),
+        "Not fit. .*27 of 67 good": evaluation_of(model, *sound, (27, "good", "pit", "reject")),
+        "Not fit. No good part": evaluation_of(model, *sound[1:]),
+    }
+    colours = []
+    for headline, evaluation in cases.items():
+        write_report(tmp_path / "r.html", "Training", evaluation)
+        page.goto((tmp_path / "r.html").as_uri())
+        expect(page.locator("h1 + .verdict > b")).to_have_text(re.compile(f"^{headline}"))
+        colours.append(
+            page.locator("h1 + .verdict").evaluate("e => getComputedStyle(e).background")
+        )
+    assert colours[0] not in colours[1:]
+
+
+def test_a_class_that_got_worse_shows_beside_a_gain(page, model_of, evaluation_of, tmp_path):
+    good, model = (50, "good", "good", "pass"), model_of()
+    old, new = (
+        evaluation_of(model, good, (50, "pit", pit, "reject"), (4, "scratch", scratch, "reject"))
+        for pit, scratch in (("scratch", "scratch"), ("pit", "pit"))
+    )
+    write_report(tmp_path / "r.html", "Training", new, comparison=Comparison(old, new, 0))
+    page.goto((tmp_path / "r.html").as_uri())
+    expect(page.locator("#comparison.bad")).to_contain_text("4 of 4 'scratch' parts")
+    changes = page.locator("#comparison + table + table td:last-child")
+    expect(changes).to_have_text(["same", "better", "worse"])
+
+
+def test_a_comparison_leaves_out_copies_and_ignores_spelling(page, small_model, tmp_path):
+    data = tmp_path / "data"
+    for name, seeds in {"good": (50, 700, 701), "Stain": (52, 700, 702)}.items():
+        for seed in seeds:
+            save(data / name / f"{seed}.png", picture(name.lower(), seed))
+    new = small_model.with_manifest(trained_on=[digest_of(decode(data / "Stain/700.png"))])
+    comparison = compare_on_data(small_model, new, data)
+    write_report(tmp_path / "r.html", "Comparison", comparison.new, comparison=comparison)
+    page.goto((tmp_path / "r.html").as_uri())
+    expect(page.locator("#comparison")).to_contain_text(re.compile(r"5 images.* 1 "))
+    expect(page.locator("#comparison + table td:nth-child(2)")).to_have_text(["100.0%"] * 2)
+
+
+def test_counts_say_whether_they_are_of_parts_or_images(page, model_of, evaluation_of, tmp_path):
+    groups = (40, "good", "good", "pass"), (6, "pit", "good", "pass"), (24, "pit", "pit", "reject")
+    evaluation = evaluation_of(model_of(), *groups, parts=np.arange(70) // 2)
+    write_report(tmp_path / "r.html", "Training", evaluation)
+    page.goto((tmp_path / "r.html").as_uri())
+    for unit, count in (("parts", "15"), ("images", "30")):
+        table = page.locator("table", has=page.locator(f"th:nth-child(2):text-is('{unit}')")).first
+        expect(table.locator("tr", has_text="pit").locator("> :nth-child(2)")).to_have_text(count)
+    expect(page.locator("h1 + .verdict")).to_contain_text("3 of 15 defective parts")
 
 
 def test_a_suspect_among_the_good_parts_is_pictured(small_model, evaluation_of, tmp_path):

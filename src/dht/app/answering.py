@@ -160,10 +160,10 @@ def answering_routes(inspector: Inspector) -> APIRouter:
         if name in (None, vocabulary.good):
             outlines = []
         with log.db.transaction(sync=True):
-            if not log.images.stored([number]):
+            if not (given := log.answers.add(number, name, answer.operator, outlines, answer.seen)):
                 raise HTTPException(404, NO_IMAGE)
             vocabulary.order(*filter(None, [name]))
-            *before, own = log.answers.add(number, name, answer.operator, outlines, answer.seen)
+        *before, own = given
         saved = SavedAnswer(label=name, replaced=standing(before) if own.counts else None)
         if answer.seen is not None and (last := standing(log.answers.of(number))) != own:
             saved.conflict = last

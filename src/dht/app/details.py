@@ -137,7 +137,7 @@ def details_of(inspector: Inspector, inspection: Inspection) -> Details:
         heat is not None,
         heat_of(*heat) if heat else None,
         log.answers.of(inspection.id),
-        vocabulary.choices(),
+        vocabulary.choices() if heat else [],
         [View(each.key, each.tags.view, each.decision) for each in views],
         [Opinion(s.model, s.decision, s.label) for s in Shadows(log.db).of(inspection.id)],
         GoodPart(good.key, good.time, good.correction is not None) if good else None,

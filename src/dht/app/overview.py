@@ -22,7 +22,7 @@ class Shift:
     decisions: dict[Decision, int]  # of parts
     changes: list[ModelChange]
     awaiting: int
-    passes_checked: int
+    passes_checked: int  # of every product; 0 where no model is in service
     escapes_found: int
     alerts: list[str]
     models: list[ModelStatus]  # in service here

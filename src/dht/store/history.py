@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
 from dht.core.result import DECISIONS, Decision
@@ -19,6 +19,7 @@ FEW = 20_000  # images; up to here they are counted one by one, and steps can be
 MOST_COUNTED = 10_000  # matches of a search that the tallies cannot count
 BATCH = 200  # rows
 MONDAY = 4 * DAY  # the first one, since 1970 began on a Thursday
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 END = 2**37  # seconds since 1970; later than any row
 
 Review = Literal["awaiting", "answered", "changed"]
@@ -72,7 +73,7 @@ class Values:
 
 
 def time_of(seconds: int) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+    return (EPOCH + timedelta(seconds=seconds)).isoformat(timespec="milliseconds")
 
 
 class _Conditions:

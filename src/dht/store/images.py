@@ -39,8 +39,12 @@ class Images:
 
     def pin(self, number: int, *, pinned: bool) -> bool:
         """False if the image is not stored."""
-        statement = "UPDATE images SET pinned = ? WHERE id = ?"
-        return self.db.write(statement, pinned, number).rowcount > 0
+        with self.db.transaction():
+            # An update reads the whole image, so none is made that would change nothing.
+            self.db.write(
+                "UPDATE images SET pinned = ?1 WHERE id = ?2 AND pinned != ?1", pinned, number
+            )
+            return bool(self.db.write("SELECT 1 FROM images WHERE id = ?", number).fetchall())
 
     def stored(self, numbers: Sequence[int]) -> set[int]:
         """Those of these inspections whose image is there."""

@@ -8,6 +8,10 @@ CREATE TABLE claims (
     shown INTEGER NOT NULL, until TEXT NOT NULL
 );
 
+DROP INDEX awaiting;
+CREATE INDEX awaiting ON inspections (id, product, cycle, queued, reviewed)
+    WHERE queued IS NOT NULL AND reviewed IS NULL;
+
 -- The order of a product's classes, which gives each its digit key. Only ever appended to.
 CREATE TABLE classes (
     id INTEGER PRIMARY KEY, product TEXT NOT NULL, label TEXT NOT NULL, UNIQUE (product, label)

@@ -2,7 +2,7 @@
 // confirmed only once the log has it.
 import { api } from "../api.js";
 import { requireOperator, toast } from "../state.js";
-import { useRef, useState } from "../ui.js";
+import { useEffect, useRef, useState } from "../ui.js";
 
 const GLANCE = 250; // ms. A key that comes sooner after a picture was meant for the one before
 const DOUBLE_CLICK = 400; // ms
@@ -10,6 +10,8 @@ export const RETRY = 500; // ms
 
 export const pictureOf = (key) => `history/${key}/picture`;
 export const standing = (answers) => answers.findLast((answer) => answer.counts);
+export const said = (label) => label ?? "set aside";
+export const who = (answer) => answer.operator || "Somebody";
 export const isPassing = (error) => [0, 401, 503].includes(error.status);
 export const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
@@ -37,6 +39,7 @@ export function useAnswering(part, onDone, isLeaving = false) {
     const outlines = (part && standing(part.answers)?.outlines) ?? [];
     Object.assign(work, { part, outlines, step: "open", trouble: null, conflict: null });
   }
+  useEffect(() => () => (work.part = undefined), []);
   const change = (more) => work.part === part && (Object.assign(work, more), redraw({}));
   const isOpenAt = (time) => work.part === part && work.step === "open" && !isLeaving && time >= sight.since + GLANCE;
 
@@ -49,6 +52,7 @@ export function useAnswering(part, onDone, isLeaving = false) {
         const saved = await api.put(`inspections/${id}/label`, { ...answer, key, seen }, { timeout: 15_000 });
         const mine = { ...answer, label: saved.label };
         if (saved.conflict && (saved.conflict.label !== saved.label || saved.conflict.outlines.length)) {
+          if (work.part !== part) return toast(`${who(saved.conflict)} answered #${id} first, and that answer counts. Yours is kept too.`, { tone: "warn" });
           // What the notice shows and what the next try has seen must come from one reading.
           const { answers } = await api.get(`history/${key}`);
           return change({ step: "conflict", trouble: null, conflict: { mine, theirs: standing(answers), seen: answers.length } });

@@ -5,15 +5,15 @@ import { count, percent, plural, when } from "../format.js";
 import { go, toast } from "../state.js";
 import { Badge, Button, Card, classes, Decision, Dialog, Empty, Field, html, Icon, Page, Problem, Spinner, Stat, submitted, useAction, useKeys, useMemo, useRef } from "../ui.js";
 import { Thumbnail } from "../viewer/viewer.js";
-import { pictureOf, useAnswering } from "./answering.js";
-import { About, Answers, PartHeadline, PartViewer, said } from "./part.js";
+import { pictureOf, said, useAnswering } from "./answering.js";
+import { About, Answers, PartHeadline, PartViewer } from "./part.js";
 import { Bars, nameOf, stylesheet } from "./result.js";
 import { partsIn, YieldChart } from "./yield.js";
 
 export const stylesheets = [stylesheet, import.meta.resolve("../vendor/uplot.css")];
 
 const FRESH = 15_000; // ms between two readings
-const PERIODS = [["shift", "Last 8 hours"], ["today", "Today"], ["yesterday", "Yesterday"], ["week", "Last 7 days"], ["month", "Last 30 days"], ["custom", "From and to…"]];
+const PERIODS = [["shift", "Last 8 hours"], ["today", "Today"], ["yesterday", "Yesterday"], ["week", "Last 7 days"], ["month", "Last 30 days"], ["custom", "Custom"]];
 const DECISIONS = [["pass", "Pass"], ["reject", "Reject"], ["review", "Review"], ["error", "Error"]];
 const REVIEWS = [["awaiting", "Awaits review"], ["answered", "Answered"], ["changed", "Label corrected"]];
 const FILTERS = ["text", "period", "from", "to", "product", "station", "lot", "decision", "label", "review"];
@@ -143,7 +143,7 @@ function PartDialog({ partKey, neighbours, onOpen, onAnswered }) {
       ${part ? html`<${PartViewer} part=${part} answering=${answering} />` : html`<div class="card">${error ? html`<${Problem} error=${error} />` : html`<${Spinner} />`}</div>`}
       <div class="panel stack">
         ${part && html`<${PartHeadline} part=${part} />`}
-        <div key="answers" hidden=${part && !part.has_image}><${Answers} part=${part} answering=${answering} within=${body} /></div>
+        <${Answers} key="answers" part=${part} answering=${answering} within=${body} />
         ${part && html`<${About} part=${part} onOpen=${(key) => answering.isBusy || onOpen(key)} />`}
       </div>
     </div>

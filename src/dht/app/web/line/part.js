@@ -2,16 +2,13 @@
 import { shortHash, when } from "../format.js";
 import { Badge, Button, classes, Decision, Empty, Facts, html, Notice, useKeys, useLayoutEffect, useRef, useState } from "../ui.js";
 import { Viewer } from "../viewer/viewer.js";
-import { once, pictureOf, standing } from "./answering.js";
+import { once, pictureOf, said, standing, who } from "./answering.js";
 import { focusOf, Headline, nameOf, Scores, sentence, shapesOf } from "./result.js";
 
 const CAUSES = {
   sample: "It passed, and was drawn at random for a check.",
   shadow: "The model in service and the shadow model disagree.",
 };
-
-export const said = (label) => label ?? "set aside";
-export const who = (answer) => answer.operator || "Somebody";
 
 export function PartViewer({ part, answering }) {
   if (!part.has_image) {
@@ -72,7 +69,7 @@ export function Answers({ part, answering, within, children }) {
     ...Object.fromEntries(choices.filter(({ digit }) => digit).map(({ digit, label }) => [digit, (event) => answer(label, event)])),
   }, { within });
   const giving = (label) => ({ "aria-disabled": !isReady, onClick: once((event) => answer(label, event)) });
-  return html`<div id="answers" class=${classes("answers", (conflict || trouble) && "held")} data-ready=${isReady ? part.record.id : undefined}>
+  return html`<div id="answers" class=${classes("answers", !isAnswerable && "idle")} data-ready=${isReady ? part.record.id : undefined}>
     ${conflict && html`<${Conflict} conflict=${conflict} answering=${answering} />`}
     ${trouble && html`<${Notice} id="unsaved" tone="bad"><strong>Your answer is not saved yet.</strong> ${trouble} Trying again…<//>`}
     ${guess && !conflict && html`<${Button} id="confirm" kind="primary" shortcut="Enter" ...${giving(guess)}>Confirm ${guess}<//>`}

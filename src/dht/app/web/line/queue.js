@@ -8,6 +8,7 @@ import { isPassing, pause, pictureOf, RETRY } from "./answering.js";
 const LOOK = 1000; // ms between two looks at an empty queue
 const RENEW = 5000; // ms; a claim lasts 30 s
 const AWAY = 300_000; // ms without a key or a touch, after which the part is free for others
+export const AFTER = 150; // ms that other work waits, so that the next part has the processor to itself
 const MOST_LATER = 200;
 
 let lastInput = 0;
@@ -44,7 +45,8 @@ export function useQueue(product) {
   const advance = () =>
     bring(async () => {
       const { part, ahead, awaiting } = await api.post(`${own.claim}/next`, { operator: name(), product, later: own.later }, { timeout: 15_000 });
-      if (part) for (const key of [part.record.key, ...ahead]) preload(pictureOf(key));
+      if (part?.has_image) preload(pictureOf(part.record.key));
+      setTimeout(() => ahead.map(pictureOf).forEach(preload), AFTER);
       return { part, awaiting };
     });
 

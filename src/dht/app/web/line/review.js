@@ -2,11 +2,11 @@
 import { useApi } from "../api.js";
 import { count, percent, plural, shortHash, when } from "../format.js";
 import { go, link, operator, toast } from "../state.js";
-import { Badge, Button, Card, Dialog, Empty, Facts, html, Notice, Page, Problem, Spinner, Stat, useEffect, useKeys, useRef, useState } from "../ui.js";
+import { Badge, Button, Card, Decision, Dialog, Empty, Facts, html, Notice, Page, Problem, Spinner, Stat, useEffect, useKeys, useRef, useState } from "../ui.js";
 import { Thumbnail } from "../viewer/viewer.js";
-import { once, pictureOf, useAnswering } from "./answering.js";
-import { About, Answers, PartHeadline, PartViewer, said, who } from "./part.js";
-import { useQueue } from "./queue.js";
+import { once, pictureOf, said, useAnswering, who } from "./answering.js";
+import { About, Answers, PartHeadline, PartViewer } from "./part.js";
+import { AFTER, useQueue } from "./queue.js";
 import { nameOf, stylesheet } from "./result.js";
 
 export const stylesheets = [stylesheet];
@@ -27,7 +27,7 @@ function Figures({ shift, awaiting }) {
     <${Stat} id="rejected" label="Rejected" value=${count(decisions?.reject)} />
     <${Stat} id="errors" label="Errors" tone=${decisions?.error > 0 && "bad"} value=${count(decisions?.error)} />
     <${Stat} id="escapes" label="Escapes" title="Defects among all the passed parts that were checked" tone=${shift?.escapes_found > 0 && "bad"}
-      value=${shift ? `${count(shift.escapes_found)} of ${count(shift.passes_checked)}` : "–"} />
+      value=${shift?.models.length ? `${count(shift.escapes_found)} of ${count(shift.passes_checked)}` : "–"} />
   </div>`;
 }
 
@@ -39,7 +39,7 @@ function Models({ shift: { models, changes } }) {
     <${Button} id="models" kind="quiet" onClick=${() => setOpen(true)}>
       ${isProvisional && html`<${Badge} tone="warn">Provisional model<//>`}
       ${last && html`<${Badge} tone="info">New model at ${when(last.time)}<//>`}
-      ${!isProvisional && !last && html`<${Badge}>${models.length === 1 ? `Model ${shortHash(models[0].model)}` : plural(models.length, "model")}<//>`}
+      ${!isProvisional && !last && html`<${Badge}>${models.length === 1 ? `Model ${shortHash(models[0].model)}` : models.length ? plural(models.length, "model") : "No model here"}<//>`}
     <//>
     ${isOpen && html`<${Dialog} title="Models in service" onClose=${() => setOpen(false)}>
       ${models.map((model) => html`<div class="stack">
@@ -75,6 +75,18 @@ function useOverruled(recent, open) {
   return (key) => known.set(key, null);
 }
 
+/** What the line is doing, while there is nothing to answer. */
+function Latest({ product }) {
+  const rows = useApi("history", { product, limit: 12 }, { every: 2000 }).data?.rows;
+  return html`<section id="latest" class="listing">
+    <h2>Latest results</h2>
+    ${rows?.map(({ record }) => html`<a href=${link("history", { product, part: record.key })}>
+      <span class="clip grow">${nameOf(record)}</span><small class="muted clip">${when(record.time)}</small><${Decision} value=${record.decision} />
+    </a>`)}
+    ${rows?.length === 0 && html`<p class="muted">No part has been inspected yet.</p>`}
+  </section>`;
+}
+
 const Recent = ({ recent, current, onOpen }) =>
   html`<nav id="recent" class="recent" aria-label="Your last answers">
     <h2>Your last answers</h2>
@@ -102,7 +114,7 @@ export default function Review({ params: { product } }) {
   const answering = useAnswering(part, (saved) => {
     setLast(saved);
     queue.advance();
-    if (saved) (watch(saved.key), recent.reload());
+    if (saved) (watch(saved.key), setTimeout(recent.reload, AFTER));
   }, queue.isLeaving);
   const open = (opener.current = (key) => answering.isBusy || queue.open(key));
   const moveOn = () => part && !answering.isBusy && !queue.isLeaving && (queue.isVisit ? queue.advance() : queue.leaveForLater());
@@ -144,7 +156,7 @@ export default function Review({ params: { product } }) {
         <//>`}
       </div>`}
       <${Card} key="panel" class="panel">
-        ${part ? html`<${PartHeadline} part=${part} />` : html`<header class="headline"><div><h2 class="muted">No part</h2></div></header>`}
+        ${part ? html`<${PartHeadline} part=${part} />` : queue.part === null && html`<${Latest} product=${product} />`}
         <${Answers} key="answers" part=${part} answering=${answering}>
           <${Button} kind="quiet" shortcut="→" onClick=${once(moveOn)}>${queue.isVisit ? "To the queue" : "Later"}<//>
         <//>

@@ -81,7 +81,7 @@ export default function Try() {
           <${Scores} record=${result} />
           <${Facts} rows=${[["File", trial.name], ["Product", trial.product], ["Model", html`<code>${shortHash(result.model)}</code>${result.provisional && " (provisional)"}`]]} />
         </div>`}
-        <div class="about"><section id="trials" class="trials">
+        <div class="about"><section id="trials" class="listing">
           <h3>Tried</h3>
           ${all.map((each) => html`<button type="button" aria-pressed=${each === trial} onClick=${() => chosen.set(each)}>
             <span class="clip grow" title=${each.name}>${each.name}</span><span class="clip muted">${each.result?.label}</span>

@@ -50,8 +50,8 @@ localStorage.setItem("operator", "early shift");
 """
 NEXT = """() => {
   const before = document.querySelector("[data-shown]").dataset.shown;
-  window.taken = until((has) => has(`[data-shown]:not([data-shown="${before}"]) img.preview`)?.complete)
-    .then((time) => time - pressed);
+  const next = `[data-shown]:not([data-shown="${before}"]) img.preview`;
+  window.taken = until((has) => has(next)?.complete).then((time) => time - pressed);
 }"""
 
 

@@ -31,7 +31,8 @@ NEXT_STEP = """() => document.querySelector("#conflict") ? "conflict"
 WATCH_STATUS = """
 const told = new Set();
 new MutationObserver(() => {
-  const found = document.querySelector("#status span")?.textContent.match(/^#(\\d+) is saved as (.+)/);
+  const status = document.querySelector("#status span");
+  const found = status?.textContent.match(/^#(\\d+) is saved as (.+)/);
   if (found && !told.has(found[0])) told.add(found[0]), confirmed(Number(found[1]), found[2]);
 }).observe(document, { subtree: true, childList: true, characterData: true });
 """

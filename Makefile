@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv/lowest
+# PyGObject is built from source, so it is installed only where its libraries are.
+ARAVIS := $(shell pkg-config --exists gobject-introspection-1.0 cairo 2>/dev/null && echo ,aravis)
 
 .PHONY: demo test test-lowest lint
 
@@ -28,7 +30,7 @@ $(BIN)/pip:
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev$(ARAVIS)]'
 	touch $@ .venv/installed
 
 # The oldest release of each dependency that pyproject.toml allows.
@@ -36,5 +38,5 @@ $(LOWEST)/installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet 'uv>=0.8'
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
-		--editable '.[backbones,pretrain]'
+		--editable '.[backbones,modbus,pretrain]'
 	touch $@

@@ -23,7 +23,7 @@ from transformers import Dinov2Config, Dinov2Model
 from dht.data.synthetic import write_surfaces
 
 DHT = [sys.executable, "-m", "dht"]
-EXTRAS = ("backbones", "pretrain")
+EXTRAS = ("backbones", "modbus", "pretrain")
 HAS_OPENVINO = find_spec("openvino") is not None
 
 
@@ -67,6 +67,12 @@ def check_service() -> None:
             service.terminate()
 
 
+def check_station() -> None:
+    Path("station.toml").write_text("[products.plate]\nmodel = 'model.dht'\n")
+    outcome = json.loads(dht("simulate station.toml images/test --parts 2 --cycle-ms 3000 --json"))
+    assert outcome["parts"] == 2 and outcome["keeps_up"]
+
+
 def check_extras() -> None:
     """With random weights, so that nothing is downloaded."""
     config = Dinov2Config(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, image_size=56)
@@ -84,6 +90,7 @@ def main() -> None:
     for suffix in ("onnx", "xml") if HAS_OPENVINO else ("onnx",):
         dht(f"export model.dht --out graph.{suffix} --samples images/test")
     check_service()
+    check_station()
     check_extras()
     print("The oldest dependencies work.")
 

@@ -32,7 +32,7 @@ from dht.line.cameras.replay import images_in
 from dht.line.station.file import read_station
 
 IMAGES, WARM_UP = 101, 20
-PAGES = ["/v1/summary", "/v1/queue", "/v1/station", "/v1/inspections/{}/image"]
+PAGES = "summary queue history history/yield shift history/{}/picture".split()
 STATION = """
 [products.plate]
 number = 1
@@ -103,13 +103,13 @@ def browser(port, served):
     connection, number = http.client.HTTPConnection("127.0.0.1", port), 1
     while True:
         for route in PAGES:
-            connection.request("GET", route.format(number))
+            connection.request("GET", f"/v1/{route.format(number)}")
             body = (answer := connection.getresponse()).read()
             if answer.status != 200 and "{}" not in route:
                 raise SystemExit(f"{route} gave {answer.status}")
-            if route == "/v1/summary":
+            if route == "summary":
                 kept = [
-                    each["id"] for each in json.loads(body)["recent"] if each["decision"] != "pass"
+                    each["key"] for each in json.loads(body)["recent"] if each["decision"] != "pass"
                 ]
                 number = kept[0] if kept else number
             served.value += answer.status == 200

@@ -167,6 +167,7 @@ def test_early_ms_takes_one_frame_from_before_the_trigger_but_not_one_of_two(con
 def test_aravis_takes_a_gige_cameras_pictures_and_finds_it_again(connect):
     if not shutil.which(FAKE):
         pytest.skip(f"{FAKE} is not on PATH")
+    pytest.importorskip("gi")
 
     def start():
         process = subprocess.Popen([FAKE, "-i", "127.0.0.1"], stdout=subprocess.DEVNULL)

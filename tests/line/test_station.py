@@ -1,5 +1,6 @@
 import asyncio
 import json
+import mimetypes
 import re
 import shutil
 import socket
@@ -12,24 +13,29 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from types import SimpleNamespace
 
+import httpx
 import numpy as np
 import pytest
 from asyncua import Client, ua
 from fastapi.testclient import TestClient
-from helpers import save, until
+from helpers import command, save, until
 from pymodbus.client import ModbusTcpClient
 from station import GOOD, MODEL, STAIN, column, pixels
 
 import dht
+from dht.app.give_way import GiveWay
 from dht.app.service import create_app
 from dht.app.station import StationMetrics, station_routes
+from dht.cli.output import csv_rows
 from dht.core import storage
 from dht.data.decode import decode
+from dht.line.cameras.camera import Camera
 from dht.line.pace import Pace
 from dht.line.plc.handshake import Fault
 from dht.line.plc.opcua import node_id
 from dht.line.plc.player import Player, connected
 from dht.line.station import station as module
+from dht.line.station.collecting import Collector
 from dht.line.station.file import read_station
 from dht.store import database
 
@@ -189,12 +195,15 @@ def test_a_part_gets_the_worst_of_its_views_and_an_error_without_one(run, tmp_pa
     assert play(station, (6, 1), (7, 2)) == [("error", Fault.CAMERA), ("pass", Fault.NONE)]
     with web(station) as client:
         assert client.get("/readyz").status_code == 503
+        station.cameras["side"].lose(2, "a cable")
+        until(lambda: "lost 2 frame" in str(client.get("/v1/summary").json()["alerts"]))
         assert client.get("/v1/station").json()["cameras"]["top"]["trouble"] == "It is unplugged."
         assert 'dht_parts_total{decision="pass",fault="none"} 3.0' in client.get("/metrics").text
 
 
 def test_a_locked_log_misses_the_deadline_and_then_logs_what_the_plc_got(run, monkeypatch):
     monkeypatch.setattr(module.Station, "_look_after", lambda s, stop: (s._keep_up(), stop.wait()))
+    monkeypatch.setattr("dht.line.station.cycles.STALE", float("inf"))
     station = run(PLATE + MODBUS.replace("5000", "500"), top="good")
     with closing(sqlite3.connect(station.log.path)) as other:
         other.execute("BEGIN IMMEDIATE")
@@ -342,6 +351,42 @@ def test_work_that_can_wait_gets_only_the_gaps_between_parts(monkeypatch):
     assert pace.has_room(99)
 
 
+def test_a_page_waits_for_the_part_under_way_and_an_image_does_not():
+    pace, served = Pace(), []
+
+    async def app(scope, *_):
+        served.append(scope["path"])
+
+    async def during_a_part():
+        gate = GiveWay(app, pace)
+        with pace.part():
+            page = asyncio.create_task(gate({"type": "http", "path": "/v1/queue"}, None, None))
+            await asyncio.sleep(0.01)
+            await gate({"type": "http", "path": "/v1/predict"}, None, None)
+        await page
+
+    asyncio.run(during_a_part())
+    assert served == ["/v1/predict", "/v1/queue"]
+
+
+def test_run_answers_the_plc_serves_its_pages_and_stops_cleanly(write, tmp_path):
+    path = write(PLATE + MODBUS + "[web]\nport = 0\n", top="stain")
+    with subprocess.Popen(command("run", path), stderr=subprocess.PIPE, text=True) as process:
+        try:
+            said = "".join(process.stderr.readline() for _ in range(4))
+            port, url = re.search(r"(?s):(\d+)\..*(http\S+)", said).groups()
+            assert "no real part is seen" in said
+            with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
+                until(lambda: client.get("/readyz").is_success)
+                there = SimpleNamespace(file=read_station(path), port=int(port))
+                assert decisions(play(there, (7, 1))) == ["reject"]
+                assert client.get("/v1/summary").json()["recent"][0]["part"] == "7"
+        finally:
+            process.terminate()
+    assert process.returncode == 0
+    assert not (tmp_path / "inspections.sqlite-wal").exists()
+
+
 def test_simulate_measures_the_cycle_and_leaves_the_line_alone(cli, write, tmp_path):
     camera = "[cameras.top]\ndriver = 'gentl'\ndevice = 'x'\nproducer = 'elsewhere.cti'\n"
     path = write(PLATE + MODBUS + "[outputs]\nresults = 'r.jsonl'\n" + camera)
@@ -366,9 +411,6 @@ def test_capture_saves_what_the_cameras_give_and_needs_no_model(cli, write, tmp_
 
 
 def test_capture_at_the_plcs_trigger_passes_no_part(write, tmp_path):
-    from dht.line.cameras.camera import Camera
-    from dht.line.station.collecting import Collector
-
     file, stop = read_station(write(MODBUS, top="good")), threading.Event()
     cameras = {"top": Camera("top", file.cameras["top"])}
     collector = Collector(cameras, tmp_path / "new", None, 0, file.plc)
@@ -395,9 +437,14 @@ def test_a_file_is_replaced_once_its_reader_lets_go_as_on_windows(tmp_path, monk
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"new"]
 
 
-def test_csv_is_marked_as_utf8_for_excel_on_windows(tmp_path, monkeypatch):
-    from dht.cli.output import csv_rows
+def test_scripts_keep_their_type_whatever_the_registry_says(inspector, monkeypatch):
+    mimetypes.init()
+    monkeypatch.setitem(mimetypes.types_map, ".js", "text/plain")
+    with TestClient(create_app(inspector), "http://localhost") as client:
+        assert client.get("/page/ui.js").headers["content-type"].startswith("text/javascript")
 
+
+def test_csv_is_marked_as_utf8_for_excel_on_windows(tmp_path, monkeypatch):
     with (tmp_path / "out.csv").open("w", encoding="cp1252") as out, monkeypatch.context() as patch:
         patch.setattr(sys, "platform", "win32")
         patch.setattr(sys, "stdout", out)

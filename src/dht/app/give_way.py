@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from dht.line.pace import Pace
+from dht.line.pace import LOOK, Pace
 
 URGENT = {"/v1/predict", "/v1/parts", "/healthz"}
 ROOM = 0.015  # seconds that a request is taken to need
-LOOK, PATIENCE = 0.003, 1.0  # seconds between looks, and until a request goes ahead regardless
+PATIENCE = 1.0  # seconds until a request goes ahead regardless
 
 
 class GiveWay:

@@ -4,7 +4,7 @@ import random
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,8 +17,11 @@ from dht.line.shadow import ShadowRunner, Trial
 from dht.line.sinks.courier import Courier
 from dht.line.worker import Worker, cause_of, report
 from dht.runtime.engines import Mode
+from dht.store.database import LogError
 from dht.store.log import Log
 from dht.store.records import Inspection, Judgement, Queued, StoredImage, Tags
+
+SYNC = 0.015  # seconds that syncing the log is taken to need
 
 
 class UnknownModelError(DHTError):
@@ -82,7 +85,7 @@ class Inspector:
         self._counting = threading.Lock()
         self._own_workers = [
             Worker("Following the models' files", self._follow_files, 1),
-            Worker("Syncing the log", log.db.checkpoint, 1),
+            Worker("Syncing the log", self._sync, 1),
             self.shadows.worker,
         ]
         self.workers = [*self._own_workers, *(courier.worker for courier in couriers)]
@@ -95,6 +98,14 @@ class Inspector:
     def product(self, name: str) -> Product:
         name = self.model(name).product
         return next(each for each in self.products if each.name == name)
+
+    def _sync(self) -> None:
+        """The first write after a checkpoint waits for the disk, so no part is left to make it."""
+        self.pace.await_room(SYNC, patience=0.5)
+        self.log.db.checkpoint()
+        if self.pace.is_running():
+            with suppress(LogError):  # which the log itself reports
+                self.log.db.check()
 
     def _follow_files(self) -> None:
         with ExitStack() as stack:  # so that one product's failure keeps no other waiting

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 
+LOOK = 0.003  # seconds between looks for a gap
 OVERDUE = 0.05  # seconds after a part was expected, from which it is no longer waited for
 
 
@@ -36,6 +37,11 @@ class Pace:
         if self._is_busy:
             return False
         return self._since() + seconds < self._interval or not self.is_running()
+
+    def await_room(self, seconds: float, patience: float) -> None:
+        end = time.perf_counter() + patience
+        while not self.has_room(seconds) and time.perf_counter() < end:
+            time.sleep(LOOK)
 
     def _since(self) -> float:
         return time.perf_counter() - self._starts[-1] if self._starts else math.inf

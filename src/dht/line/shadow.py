@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from dht.core.result import Prediction
 from dht.line.labels import resolve
-from dht.line.pace import Pace
+from dht.line.pace import LOOK, Pace
 from dht.line.product import LiveModel
 from dht.line.worker import Worker
 from dht.store.log import Log
@@ -15,7 +15,6 @@ from dht.store.records import StoredImage
 from dht.store.shadows import Shadows
 
 MOST_BYTES = 100_000_000  # of images that wait; past it, the oldest are skipped
-LOOK = 0.005  # seconds between looks for a gap between two parts
 
 
 @dataclass(frozen=True)

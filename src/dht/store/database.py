@@ -17,6 +17,7 @@ from dht.store.records import legible
 
 logger = logging.getLogger("dht")
 PATIENCE, CHECK_PATIENCE = 10.0, 1.0  # seconds to wait for another writer
+BACKSTOP = 8000  # pages, past which a write does the work of `checkpoint`, and waits for the disk
 LEAST_FREE = 10_000_000  # bytes on the log's disk
 SCANNERS = 2  # connections for long reads
 ROW_BYTES = 100_000  # an inspection writes a page of each index
@@ -51,6 +52,7 @@ class Database:
             self._writer = stack.enter_context(closing(self._connect()))
             upgrade(self._writer, path.resolve())
             self._writer.execute("PRAGMA journal_mode = WAL")
+            self._writer.execute(f"PRAGMA wal_autocheckpoint = {BACKSTOP}")
             self._reader, self._stat = self._connect(), path.stat()
             self._scanners = queue.LifoQueue[sqlite3.Connection]()
             for _ in range(SCANNERS):

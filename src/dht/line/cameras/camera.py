@@ -69,7 +69,7 @@ class Camera:
         self._stop = threading.Event()
         self._number: int | None = None
         self._arrived = self._emptied = self._checked = 0.0
-        self._unclaimed = -math.inf  # about when the last frame came that no part took
+        self._unclaimed = -math.inf  # by when the last frame had come that no part took
         self._early: list[tuple[float, Frame]] = []  # each with a time before which it was not here
 
     def request(self, since: float, seconds: float) -> Request:
@@ -183,7 +183,7 @@ class Camera:
         kept = [each for each in self._early if each[0] >= before]
         if count := len(self._early) - len(kept):
             self.lose(count, "no part was waiting for them")
-            self._unclaimed = self._early[count - 1][0]
+            self._unclaimed = self._arrived
         self._early = kept
 
     def _answer(self, device: Device, request: Request) -> None:
@@ -231,7 +231,7 @@ class Camera:
             return Frame(None)
         frame = self._grab(device, request.until - now())
         # The frame that came nearer to the trigger was probably the part's.
-        if frame and request.since - self._unclaimed < now() - request.since + 2 * IDLE:
+        if frame and request.since - self._unclaimed < now() - request.since:
             self.lose(1, "it may be the next part's. Raise early_ms, or trigger the camera later")
             return Frame(None)
         return frame

@@ -41,7 +41,8 @@ QUEUES = {"512 x 512": ((512, 512), 60, 300), "4000 x 3000": ((3000, 4000), 15, 
 UNTIL = """
 const has = (selector) => document.querySelector(selector);
 const drawn = (done) => requestAnimationFrame(() => setTimeout(() => done(performance.now())));
-window.until = (condition) => new Promise((done) => {
+window.until = (condition) => new Promise((done, fail) => {
+  setTimeout(fail, 60_000, new Error(`never true: ${condition}`));
   const changes = new MutationObserver(() => condition(has) && (changes.disconnect(), drawn(done)));
   changes.observe(document, { subtree: true, childList: true, attributes: true });
 });

@@ -137,11 +137,9 @@ def test_a_key_that_bounces_does_not_answer_the_next_part(serve, page, log, insp
     inspect(inspector, UNKNOWN, times=2)
     ready(visit(page, serve().url), 1)
     page.evaluate(
-        """() => new MutationObserver((_, changes) => {
-            changes.disconnect();
-            const bounce = new KeyboardEvent("keydown", {key: "1", bubbles: true});
-            requestAnimationFrame(() => setTimeout(() => document.body.dispatchEvent(bounce)));
-        }).observe(document.querySelector(".stage .leaflet-overlay-pane"), {childList: true})"""
+        """() => new MutationObserver(([{target}]) => target.dataset.shown && requestAnimationFrame(
+            () => target.dispatchEvent(new KeyboardEvent("keydown", {key: "1", bubbles: true}))
+        )).observe(document.querySelector(".viewer"), {attributeFilter: ["data-shown"]})"""
     )
     page.keyboard.press("1")
     ready(page, 2)

@@ -114,8 +114,8 @@ def answering_routes(inspector: Inspector) -> APIRouter:
     @routes.post("/v1/claims/{page}/next", responses=problems(400, 404))
     def take(page: Page, wish: Wish) -> Turn:
         """Claims the next part that nobody else has, for 30 seconds, and gives up the last."""
-        if not (awaiting := log.queue.count(wish.product)):  # an idle page writes nothing
-            return Turn(None, [], 0)
+        if not (awaiting := log.inspections.count_awaiting(wish.product)):
+            return Turn(None, [], 0)  # so that an idle page writes nothing
         numbers = log.queue.take(page, wish.operator, wish.product, wish.later)
         taken = log.inspections.several(numbers)
         part = details_of(inspector, taken[0]) if taken else None

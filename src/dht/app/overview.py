@@ -56,7 +56,7 @@ def overview_routes(inspector: Inspector) -> APIRouter:
         return Shift(
             log.history.decisions(Scope(start, product=product)),
             log.releases.changes(time_of(start), time_of(END), product),
-            log.queue.count(product),
+            log.inspections.count_awaiting(product),
             summaries[0]["passes_checked"] if summaries else 0,
             summaries[0]["escapes_found"] if summaries else 0,
             list(dict.fromkeys(alerts)) if summaries else inspector.troubles(),

@@ -109,8 +109,8 @@ class History:
             if before is not None:
                 numbers = self._numbers(search, before, limit)
         else:
-            total, is_at_least = self._count(search), False
-            numbers = self._numbers(search, before, limit) if total else []
+            (total, scope), is_at_least = self._extent(search), False
+            numbers = self._numbers(replace(search, scope=scope), before, limit) if total else []
         return Found(self.inspections.several(numbers[:limit]), total, is_at_least)
 
     def all(self, search: Search, *, with_image: bool = False) -> Iterator[list[Inspection]]:
@@ -167,12 +167,16 @@ class History:
             )
         return f"({' UNION ALL '.join(tables)}) WHERE {where}"
 
-    def _count(self, search: Search) -> int:
-        where = _Conditions(search.scope)
+    def _extent(self, search: Search) -> tuple[int, Scope]:
+        """How many images match, and the scope cut down to the quarters that hold them."""
+        where = _Conditions(scope := search.scope)
         where.add_given("decision = ?1", search.decision)
         where.add_given("class = ?1", search.label)
-        query = f"SELECT TOTAL(images) FROM {self._tallies(search.scope, where)}"
-        return int(self.db.scan(query, *where.values)[0][0])
+        query = f"SELECT SUM(images), MIN(seconds), MAX(seconds) FROM {self._tallies(scope, where)}"
+        images, first, last = self.db.scan(query, *where.values)[0]
+        if not images:
+            return 0, scope
+        return images, replace(scope, start=first, end=min(last + QUARTER, scope.end))
 
     def decisions(self, scope: Scope) -> dict[Decision, int]:
         """Of parts: one that was seen in several views has the worst of them."""
@@ -183,18 +187,12 @@ class History:
     def over_time(self, scope: Scope, offset: int) -> tuple[int, list[Step]]:
         """The length of a step, and those that have parts. Days begin `offset` seconds before
         they do in UTC."""
-        where = _Conditions(scope)
-        query = (
-            f"SELECT MIN(seconds), MAX(seconds), TOTAL(images) FROM {self._tallies(scope, where)}"
-        )
-        first, last, images = self.db.scan(query, *where.values)[0]
+        images, scope = self._extent(Search(scope))
         if not images:
             return QUARTER, []
         steps = [step for step in STEPS if step >= QUARTER or images <= FEW]
-        span = last + QUARTER - first
+        span = scope.end - scope.start
         step = next((step for step in steps if span <= step * MOST_STEPS), steps[-1])
-        if step < QUARTER:
-            scope = replace(scope, start=max(scope.start, first), end=min(scope.end, first + span))
         where, shift = _Conditions(scope), offset + 7 * DAY - MONDAY
         query = (
             f"SELECT (seconds + {shift:d}) / {step} * {step} - {shift:d}, {_BY_DECISION} "

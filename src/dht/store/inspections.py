@@ -90,8 +90,12 @@ class Inspections:
     def awaiting(self, after: int, limit: int) -> list[Inspection]:
         return self._select(f"{AWAITING} AND id > ? ORDER BY id LIMIT ?", after, limit)
 
-    def count_awaiting(self) -> int:
-        return int(self.db.rows(f"SELECT COUNT(*) FROM inspections WHERE {AWAITING}")[0][0])
+    def count_awaiting(self, product: str | None = None) -> int:
+        query = (
+            f"SELECT COUNT(*) FROM inspections INDEXED BY awaiting WHERE {AWAITING} "
+            f"AND (?1 IS NULL OR {OF_PRODUCT})"
+        )
+        return int(self.db.rows(query, product)[0][0])
 
     def count_corrected(self) -> int:
         return int(self.db.rows("SELECT COUNT(*) FROM inspections WHERE correction NOT NULL")[0][0])

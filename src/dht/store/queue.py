@@ -64,12 +64,6 @@ class Queue:
     def release(self, page: str) -> None:
         self.db.write("DELETE FROM claims WHERE page = ?", page)
 
-    def count(self, product: str | None) -> int:
-        query = f"SELECT COUNT(*) FROM inspections INDEXED BY awaiting WHERE {AWAITING}"
-        if product is None:
-            return int(self.db.rows(query)[0][0])
-        return int(self.db.rows(f"{query} AND {OF_PRODUCT}", product)[0][0])
-
     def _claim(self, number: int, page: str, operator: str | None, *, shown: bool) -> None:
         self.db.write(
             "REPLACE INTO claims VALUES (?, ?, ?, ?, ?)",

@@ -77,7 +77,7 @@ function Navigation({ screens, current }) {
           <a href=${link(screen.name)} aria-current=${screen === current ? "page" : undefined}><${Icon} name=${screen.icon} /><span>${screen.title}</span></a>`)}`)}
     </nav>
     <div class="side-foot">
-      <${Button} id="operator" kind="quiet" icon="user" title="Change your name" onClick=${askOperator}>${name || "Your name"}<//>
+      <${Button} id="operator" kind="quiet" icon="user" title="Change your name" aria-label="Change your name" onClick=${askOperator}>${name || "Name"}<//>
       <${Button} kind="quiet" icon=${other === "dark" ? "moon" : "sun"} title="Switch to the ${other} theme"
         onClick=${() => (localStorage.setItem("theme", other), applyTheme())} />
     </div>

@@ -134,3 +134,19 @@ def test_a_restart_and_a_shadow_are_no_change_of_model(log, tmp_path):
         log.releases.add(product, model, tmp_path, role)
     assert [each.model for each in log.releases.changes("", "9")] == ["y", "x"]
     assert log.releases.changes("", "9", "b") == []
+
+
+def test_no_search_goes_by_an_index_that_leads_to_every_long_row(busy, monkeypatch):
+    plans, scan = [], busy.db.scan
+
+    def explained(query, *values):
+        plans.extend(row["detail"] for row in scan(f"EXPLAIN QUERY PLAN {query}", *values))
+        return scan(query, *values)
+
+    monkeypatch.setattr(busy.db, "scan", explained)
+    for scope in (Scope(), Scope(product="a"), Scope(station="1"), Scope(lot="x")):
+        busy.history.find(Search(scope, decision="pass", label="dent"), None, 5)
+        busy.history.over_time(scope, 0)
+        busy.history.by_label(scope)
+    reads = [plan for plan in plans if " inspections" in plan]
+    assert reads and all("COVERING INDEX by_time" in plan for plan in reads)

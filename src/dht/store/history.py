@@ -155,8 +155,10 @@ class History:
         first = min(math.ceil(scope.start / QUARTER) * QUARTER, scope.end)
         last = max(scope.end // QUARTER * QUARTER, first)
         spans = [(scope.start, scope.end)] if by_row else [(scope.start, first), (last, scope.end)]
+        # The plus keeps SQLite from going by that column's index, when the time's is far better.
+        unindexed = re.sub(r"(\w+)", r"+\1 AS \1", columns)
         tables = [
-            f"SELECT strftime('%s', time) + 0 AS seconds, {columns} FROM tallied "
+            f"SELECT strftime('%s', time) + 0 AS seconds, {unindexed} FROM tallied "
             f"WHERE time >= {where.mark(time_of(start))} AND time < {where.mark(time_of(end))}"
             for start, end in spans
         ]

@@ -10,11 +10,11 @@ from torch import nn
 import dht
 from dht.core.presets import PRESETS, Architecture
 from dht.models.backbones.dht import PIXEL_MEAN, PIXEL_STD, load_backbone
+from dht.training.muon import Muon
 from dht.training.pretraining import distil
 from dht.training.pretraining.generators import flaws
 from dht.training.pretraining.generators.camera import camera_changes
 from dht.training.pretraining.generators.scene import Kind, Scene
-from dht.training.pretraining.muon import Muon
 from dht.training.pretraining.own_images import OwnImages
 from dht.training.pretraining.pool import REUSE, Pool
 from dht.training.pretraining.source import TURNS, Source

@@ -21,6 +21,10 @@ class Roi(Frozen):
     width: int = Field(gt=0)
     height: int = Field(gt=0)
 
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.y, self.y + self.height), slice(self.x, self.x + self.width)
+
     def fits(self, height: int, width: int) -> bool:
         return self.x + self.width <= width and self.y + self.height <= height
 

@@ -12,6 +12,7 @@ HEAD_DIM = 32  # channels per attention head, at every size
 WINDOW = 7  # tokens
 PATCH = 16  # pixels: the grid of the model of good parts
 CELL = 32  # pixels: the last stage's stride
+ANOMALY_SLOPE = 8.0  # log odds for each unit of the anomaly score
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ class Preprocessing(Frozen):
         if region := self.region:
             if not region.fits(*pixels.shape[:2]):
                 raise ImageError(f"{name} is too small to hold the model's region of interest.")
-            pixels = pixels[region.y :, region.x :][: region.height, : region.width]
+            pixels = pixels[region.slices]
         with within_memory(name):
             return self._resized(pixels)
 
@@ -111,6 +111,11 @@ class Preprocessing(Frozen):
     def black(self) -> float:
         """Where no light at all lies on a canvas."""
         return -self.low / (self.high - self.low)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """Width and height, as OpenCV takes them."""
+        return self.width, self.height
 
     @property
     def grid(self) -> tuple[int, int]:

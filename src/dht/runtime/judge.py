@@ -8,9 +8,6 @@ from dht.core.result import Peak, Prediction
 from dht.runtime.manifest import Manifest, Scores
 from dht.runtime.rule import CAMERA, Rule
 
-# The head's, in order. One without a model of good parts has the first four.
-OUTPUTS = ("probabilities", "defect_score", "novelty", "heatmap", "anomaly_score", "camera")
-
 
 def scores_of(
     labels: list[str], outputs: Mapping[str, np.ndarray], image: dict[str, float]

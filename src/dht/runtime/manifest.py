@@ -82,6 +82,20 @@ class Network(Frozen):
     norm: Norm | None = None
 
 
+class SizeError(Frozen):
+    """How far held-out defects' drawn sizes exceeded their measured ones, as shares of those."""
+
+    length: float = Field(ge=0)
+    area: float = Field(ge=0)
+
+    def applied(self, region: Region) -> Region:
+        return {
+            **region,
+            "length_error": max(region["length_error"], round(self.length * region["length"], 1)),
+            "area_error": max(region["area_error"], round(self.area * region["area"], 1)),
+        }
+
+
 class Manifest(Frozen):
     format: Literal[3] = 3
     version: str  # of the package that trained it
@@ -92,6 +106,7 @@ class Manifest(Frozen):
     has_anomaly_model: bool
     has_class_maps: bool = True  # else regions come from the heatmap, and none can be tolerated
     drawn_as: dict[str, Literal["outlines", "boxes"]] = Field(default_factory=dict)  # by class
+    size_errors: dict[str, SizeError] = Field(default_factory=dict)  # by class
     mm_per_px: float | None = Field(default=None, gt=0)
     network: Network
     preprocessing: Preprocessing
@@ -105,6 +120,28 @@ class Manifest(Frozen):
     checks: Checks = Checks()
     metrics: dict[Literal["validation", "test"], Metrics]
     trained_on: list[str]  # digests of pixels
+
+    @property
+    def mapped_classes(self) -> list[str]:
+        """Those of the class maps, in order."""
+        undrawn = (n for n in self.classes if n != self.good and n not in self.drawn_as)
+        return [*self.drawn_as, *undrawn] if self.has_class_maps else []
+
+    @property
+    def region_labels(self) -> list[str]:
+        return [n for n in dict.fromkeys([*self.labels, *self.drawn_as]) if n != self.good]
+
+    @property
+    def outputs(self) -> list[str]:
+        """The head's, in order."""
+        has = {
+            "anomaly_score": self.has_anomaly_model,
+            "camera": self.has_anomaly_model,
+            "anomaly_map": self.has_anomaly_model and self.has_class_maps,
+            "class_maps": bool(self.mapped_classes),
+            "boxes": "boxes" in self.drawn_as.values(),
+        }
+        return ["probabilities", "defect_score", "novelty", "heatmap", *filter(has.get, has)]
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -20,10 +20,11 @@ from dht.data.files import find_images
 from dht.data.preprocess import measures
 from dht.runtime import engines, tiling
 from dht.runtime.heatmaps import peak_of
-from dht.runtime.judge import OUTPUTS, result_of, scores_of
+from dht.runtime.judge import result_of, scores_of
 from dht.runtime.manifest import Scores
-from dht.runtime.model_file import BACKBONE, HEAD, ModelFile
+from dht.runtime.model_file import BACKBONE, HEAD, REFINER, ModelFile
 from dht.runtime.precision import is_settled
+from dht.runtime.regions.find import Finder
 from dht.runtime.rule import Rule
 from dht.runtime.thresholds import checked_tolerances, fit_thresholds, revised
 
@@ -134,14 +135,26 @@ class Model:
         preprocessing = self.manifest.preprocessing
         canvas = preprocessing.canvas(pixels, name)
         image = measures(pixels.shape[0], pixels.shape[1], preprocessing.colour(pixels))
+        scores = None
         if precision is None and self._drift:
             self.prepare(mode)  # now, so that no later part waits for it
             outputs = self._run(canvas, mode, "bf16")
             scores = scores_of(self.manifest.labels, outputs, image)
-            if is_settled(self.rule, scores, self._drift):
-                return scores, outputs
-        outputs = self._run(canvas, mode, precision or "f32")
-        return scores_of(self.manifest.labels, outputs, image), outputs
+        if not (scores and self._drift and is_settled(self.rule, scores, self._drift)):
+            outputs = self._run(canvas, mode, precision or "f32")
+            scores = scores_of(self.manifest.labels, outputs, image)
+        return self.with_regions(scores, canvas, outputs, mode), outputs
+
+    def with_regions(
+        self, scores: Scores, canvas: np.ndarray, outputs: Outputs, mode: engines.Mode
+    ) -> Scores:
+        """None are sought in a part that passes as it is."""
+        if self.rule.decide(scores)[0] == "pass" or not all(
+            np.isfinite(x).all() for x in outputs.values()
+        ):
+            return scores
+        refiner = self.engine(REFINER, mode) if REFINER in self.file.members else None
+        return Finder(self.manifest, canvas, outputs, scores).scored(refiner)
 
     @cached_property
     def _drift(self) -> Drift | None:
@@ -155,7 +168,10 @@ class Model:
         each = ordered_map if mode == "latency" and self._shares_tiles else map
         described = each(lambda tile: backbone(tile)[0][0], tiling.cut(canvas, preprocessing))
         cells = tiling.stitch(described, preprocessing)
-        return {name: each[0] for name, each in zip(OUTPUTS, head(cells[None]), strict=False)}
+        return {
+            name: each[0]
+            for name, each in zip(self.manifest.outputs, head(cells[None]), strict=True)
+        }
 
     @cached_property
     def _shares_tiles(self) -> bool:
@@ -164,8 +180,8 @@ class Model:
 
     def prepare(self, mode: engines.Mode) -> None:
         """Compiles all that `score` may use."""
-        self.engine(HEAD, mode)
-        self.engine(BACKBONE, mode)
+        for member in filter(self.file.members.__contains__, (HEAD, BACKBONE, REFINER)):
+            self.engine(member, mode)
         if self._drift:
             self.engine(BACKBONE, mode, "bf16")
 

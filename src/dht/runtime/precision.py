@@ -51,7 +51,8 @@ def is_settled(rule: Rule, scores: Scores, drift: Drift) -> bool:
         return True
 
     return (
-        scores.confidence > SURE
+        (not rule.tolerances or rule.decide(scores)[0] == "pass")  # sizes would decide
+        and scores.confidence > SURE
         and _log_odds(scores.confidence) > GUARD * drift.log_odds
         and scores.novelty + GUARD * drift.novelty < 1
         and all(is_far(condition) for clause in rule.clauses for condition in clause.when)

@@ -54,7 +54,10 @@ def checked_tolerances(given: object, manifest: Manifest) -> Tolerances:
         raise DHTError("the model has no scale. Give limits in px, or train with --mm-per-px.")
 
     def spelt(classes: dict[str, Tolerance]) -> dict[str, Tolerance]:
-        named = {require(name, manifest.labels): each for name, each in classes.items()}
+        named = {
+            require(name, [*manifest.region_labels, manifest.good or ""]): each
+            for name, each in classes.items()
+        }
         if manifest.good in named:
             raise DHTError(f"'{manifest.good}' is the good class. Name a defect class.")
         if len(named) < len(classes):

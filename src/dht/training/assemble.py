@@ -7,21 +7,24 @@ import torch
 from torch import Tensor
 
 from dht import __version__
+from dht.core.presets import PATCH
 from dht.core.records import Settings
 from dht.core.result import ANOMALY, Prediction
 from dht.core.statistics import upper_limit
 from dht.data.names import match
 from dht.data.preprocess import measures
 from dht.models.heads.head import Evidence, Head
-from dht.runtime.judge import OUTPUTS, result_of, scores_of
+from dht.runtime.judge import result_of, scores_of
 from dht.runtime.manifest import HeldOut, Limits, Manifest, Network, Scores, Thresholds, now
 from dht.runtime.model import Model
-from dht.runtime.model_file import BACKBONE, HEAD, ModelFile
+from dht.runtime.model_file import BACKBONE, HEAD, REFINER, ModelFile
+from dht.runtime.regions.refined import view_of
 from dht.runtime.rule import CAMERA
 from dht.runtime.thresholds import fit_thresholds
 from dht.training.estimators.calibration import Validation
 from dht.training.fit import Fit
-from dht.training.graphs import trace
+from dht.training.graphs import Named, trace
+from dht.training.held_out_regions import with_held_out_regions
 from dht.training.labelled import Labelled
 from dht.training.novelty import fit_gate
 from dht.training.sizes import sizes_of
@@ -49,6 +52,8 @@ def _head(fit: Fit, labels: list[str]) -> tuple[Head, Evidence, Tensor]:
     if classifier and fit.anomaly:  # what the classifier calls good is overruled only when sure
         goods = anomaly[labelled.is_good & ~labelled.is_copy].numpy()
         above = float(np.clip(upper_limit(goods, MISNAMED), 1, SURELY_ANOMALOUS))
+    drawn = fit.localization
+    names = [labelled.good, *(drawn.decoder.drawn_as if drawn else ())]
     head = Head(
         fit.anomaly.models[-1] if fit.anomaly else None,
         classifier.classifiers[-1] if classifier else None,
@@ -58,6 +63,9 @@ def _head(fit: Fit, labels: list[str]) -> tuple[Head, Evidence, Tensor]:
         torch.tensor([float(name == match(ANOMALY, labels)) for name in labels]),
         above,
         fit.features.preprocessing.black,
+        drawn and drawn.decoder.decoders[-1],
+        drawn and drawn.stacking,
+        [number for number, name in enumerate(labelled.classes) if name not in names],
     )
     logits, outlier = (
         (classifier.logits, classifier.outlier) if classifier else (nothing[:, None], nothing)
@@ -82,13 +90,28 @@ def _camera_ranges(labelled: Labelled, camera: np.ndarray) -> dict[str, tuple[fl
     return ranges
 
 
+def _graphs(fit: Fit, head: Head, manifest: Manifest) -> dict[str, bytes]:
+    features, canvas, outputs = fit.features, fit.features.preprocessing, manifest.outputs
+    shape = 1, *canvas.grid, features.dim
+    graphs = {BACKBONE: features.graph, HEAD: trace(Named(head, outputs), shape, "cells", outputs)}
+    if refiner := fit.localization and fit.localization.refiner:
+        rows, cols = view_of((canvas.height // PATCH, canvas.width // PATCH))
+        layers = canvas.channels + list(manifest.drawn_as.values()).count("outlines")
+        graphs[REFINER] = trace(
+            refiner, (1, layers, rows * PATCH, cols * PATCH), "view", ["logits"]
+        )
+    return graphs
+
+
 @torch.no_grad()
 def assemble(fit: Fit, limits: Limits, network: Network, settings: Settings) -> Assembled:
     labelled, features, given = fit.labelled, fit.features, fit.labelled.originals()
     is_new_label = fit.anomaly is not None and match(ANOMALY, labelled.classes) is None
     labels = labelled.classes + [ANOMALY] * is_new_label
     head, evidence, camera = _head(fit, labels)
-    columns = dict(zip(OUTPUTS, head.conclude(evidence), strict=False))
+    columns = dict(
+        zip(("probabilities", "defect_score", "novelty"), head.conclude(evidence), strict=True)
+    )
     if fit.anomaly:
         columns |= {"anomaly_score": evidence.anomaly, "camera": camera}
     arrays = {name: column.numpy() for name, column in columns.items()}
@@ -113,6 +136,7 @@ def assemble(fit: Fit, limits: Limits, network: Network, settings: Settings) -> 
         labels=labels,
         good=labelled.good,
         has_anomaly_model=fit.anomaly is not None,
+        drawn_as=fit.localization.decoder.drawn_as if fit.localization else {},
         mm_per_px=settings.options.mm_per_px,
         network=network,
         preprocessing=features.preprocessing,
@@ -127,14 +151,10 @@ def assemble(fit: Fit, limits: Limits, network: Network, settings: Settings) -> 
         trained_on=sorted({picture.digest for picture in given.pictures}),
     )
     manifest = manifest.model_copy(update={"thresholds": [fit_thresholds(manifest, limits)]})
-    shape, outputs = (
-        (1, *features.preprocessing.grid, features.dim),
-        OUTPUTS[: 6 if fit.anomaly else 4],
-    )
-    members = {BACKBONE: features.graph, HEAD: trace(head, shape, "cells", outputs)}
-    model = Model(ModelFile.build(manifest, members))
+    model = Model(ModelFile.build(manifest, _graphs(fit, head, manifest)))
+    model, scores = with_held_out_regions(model, fit, head, scores)
     predictions = [
-        result_of(manifest, model.rule, str(picture.sample.path), each, probabilities)
+        result_of(model.manifest, model.rule, str(picture.sample.path), each, probabilities)
         for picture, each, probabilities in zip(
             labelled.pictures, scores, arrays["probabilities"], strict=True
         )

@@ -26,7 +26,7 @@ from dht.models.backbones.timm_models import TimmBackbone
 from dht.models.extractor import FeatureExtractor, unpack
 from dht.runtime import engines, tiling
 from dht.training.graphs import trace
-from dht.training.labelled import ChangedPicture
+from dht.training.labelled import ChangedPicture, WarpedPicture
 
 GPU_BATCH_PIXELS = 64 * 224 * 224
 CHUNK_CELLS = 1024
@@ -34,6 +34,8 @@ _graphs: dict[tuple[str, tuple[int, int, int]], bytes] = {}  # the last few trac
 
 
 def canvas_of(picture: Picture, preprocessing: Preprocessing) -> np.ndarray:
+    if isinstance(picture, WarpedPicture):
+        return picture.warp(canvas_of(picture.original, preprocessing), is_lit=True)
     path = picture.sample.path
     expected = picture.original if isinstance(picture, ChangedPicture) else picture.digest
     if digest_of(pixels := decode(path)) != expected:
@@ -149,12 +151,17 @@ class Features:
         self, pictures: Sequence[Picture], rows: np.ndarray
     ) -> Iterator[tuple[np.ndarray, Tensor, Tensor]]:
         """A few of `rows` at a time, with their grids of cells and of patches."""
-        step, values = max(1, CHUNK_CELLS // self.cells), self.cells * self.dim
+        step, down = max(1, CHUNK_CELLS // self.cells), self.preprocessing.grid[0]
         for start in range(0, len(rows), step):
             some = rows[start : start + step]
-            paths = (self.folder / pictures[row].digest for row in some)
-            stored = torch.from_numpy(np.stack([np.fromfile(p, np.float16, values) for p in paths]))
-            cells, patches = unpack(
-                stored.view(-1, *self.preprocessing.grid, self.dim), self.cell_dim
-            )
-            yield some, cells.float(), patches.float()
+            yield some, *self.unpacked([self.band(pictures[row], 0, down) for row in some])
+
+    def band(self, picture: Picture, top: int, bottom: int) -> np.ndarray:
+        """Those rows of its cells, as they are stored."""
+        line, path = self.preprocessing.grid[1] * self.dim, self.folder / picture.digest
+        values = np.fromfile(path, np.float16, (bottom - top) * line, offset=2 * top * line)
+        return values.reshape(bottom - top, -1, self.dim)
+
+    def unpacked(self, stored: Sequence[np.ndarray]) -> tuple[Tensor, Tensor]:
+        cells, patches = unpack(torch.from_numpy(np.stack(stored)), self.cell_dim)
+        return cells.float(), patches.float()

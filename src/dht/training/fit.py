@@ -8,11 +8,20 @@ from torch import Tensor, nn
 
 from dht.core import progress
 from dht.models.extractor import unpack
+from dht.models.heads.decoder import Refiner, Stacking
 from dht.training.estimators.anomaly import AnomalyFit, can_fit, fit_anomaly
 from dht.training.estimators.calibration import Validation
 from dht.training.estimators.classifier import ClassifierFit, fit_classifier
+from dht.training.estimators.decoder import DecoderFit
 from dht.training.features import Features
 from dht.training.labelled import Labelled
+
+
+@dataclass(frozen=True)
+class Localization:
+    decoder: DecoderFit
+    refiner: Refiner | None  # None where all is drawn as boxes
+    stacking: Stacking | None  # None where no held-out image can show what it is worth
 
 
 @dataclass(frozen=True)
@@ -21,6 +30,7 @@ class Fit:
     labelled: Labelled
     anomaly: AnomalyFit | None  # None without two good parts
     classifier: ClassifierFit | None  # None with one class
+    localization: Localization | None = None  # where defects are drawn
 
     @cached_property
     def validation(self) -> Validation:

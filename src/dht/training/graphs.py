@@ -13,6 +13,18 @@ from dht.runtime.engines import BATCH
 OPSET = 20
 
 
+class Named(nn.Module):
+    """Some of a module's named outputs, in order."""
+
+    def __init__(self, module: nn.Module, names: Sequence[str]) -> None:
+        super().__init__()
+        self.module, self.names = module, names
+
+    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        found = self.module(x)
+        return tuple(found[name] for name in self.names)
+
+
 def trace(module: nn.Module, shape: Sequence[int], inputs: str, outputs: Sequence[str]) -> bytes:
     """A graph for inputs of this shape, at any batch size.
 

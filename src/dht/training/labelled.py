@@ -4,12 +4,16 @@ import zlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
+from dht.core.presets import PATCH
 from dht.data.camera import Change
 from dht.data.survey import Picture
+
+ZOOM, GAIN = 1.3, 1.3  # the most, either way
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +27,30 @@ class ChangedPicture(Picture):
     def of(cls, picture: Picture, change: Change) -> "ChangedPicture":
         digest = f"{picture.digest}-{zlib.crc32(change.name.encode()):08x}"
         return cls(**vars(replace(picture, digest=digest)), original=picture.digest, change=change)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WarpedPicture(Picture):
+    """A picture whose canvas is mirrored, stretched, moved and lit otherwise, by lot."""
+
+    original: Picture
+    number: int  # among that picture's copies
+
+    @classmethod
+    def of(cls, picture: Picture, number: int) -> "WarpedPicture":
+        digest = f"{picture.digest}-warp{number}-1.3-1.3"
+        return cls(**vars(replace(picture, digest=digest)), original=picture, number=number)
+
+    def warp(self, layer: np.ndarray, *, is_lit: bool = False) -> np.ndarray:
+        """The same for the canvas and for a mask on it."""
+        rng = np.random.default_rng(list(self.digest.encode()))
+        size, gain = np.array(layer.shape[1::-1]), GAIN ** rng.uniform(-1, 1)
+        zoom = ZOOM ** (rng.uniform(-0.7, 0.7) + rng.uniform(-0.3, 0.3, 2))
+        shift = rng.uniform(-0.5, 0.5, 2) * (np.abs(zoom - 1) * size + PATCH / 2)
+        zoom *= 1 - 2 * ((self.number + 1) >> np.arange(2) & 1)
+        matrix = np.c_[np.diag(zoom), (size - 1) / 2 * (1 - zoom) + shift]
+        moved = cv2.warpAffine(layer, matrix, size.tolist(), borderMode=cv2.BORDER_REFLECT)
+        return moved.reshape(layer.shape) * np.float32(gain) if is_lit else moved
 
 
 def evenly(rows: np.ndarray, count: int) -> np.ndarray:

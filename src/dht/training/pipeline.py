@@ -27,11 +27,13 @@ from dht.runtime.thresholds import revised
 from dht.training import devices, supervised
 from dht.training.assemble import assemble
 from dht.training.checks import check
+from dht.training.drawings import has_shapes
 from dht.training.estimators.anomaly import can_fit
 from dht.training.features import Features
 from dht.training.fit import Fit, fit_heads
 from dht.training.intake import Intake, take_in
 from dht.training.labelled import Labelled
+from dht.training.localization import with_localization
 from dht.training.precision import with_drift
 from dht.training.robustness import robust_fit
 from dht.training.sizes import Canvases, choose_size
@@ -144,14 +146,18 @@ def _search(
     def time_left() -> float | None:
         return options.time_limit and options.time_limit - (time.monotonic() - started)
 
+    is_drawn = has_shapes(labelled)
+
     def features_at(preprocessing: Preprocessing) -> Features:
-        return Features(backbone, preprocessing, device, with_patches=can_fit(labelled))
+        return Features(backbone, preprocessing, device, with_patches=can_fit(labelled) or is_drawn)
 
     canvases, plain, tried = Canvases(labelled.pictures, options.roi), None, list[SizeTried]()
     if options.size:
         features = features_at(canvases.of_side(options.size))
     elif len(labelled.classes) == 1:
         features = features_at(canvases.of_side(canvases.for_good_parts(options.min_defect_px)))
+    elif is_drawn and (side := canvases.for_drawings(labelled, options.min_defect_px)):
+        features = features_at(canvases.of_side(side))
     else:
         plain, tried = choose_size(
             lambda preprocessing, some: fit_heads(features_at(preprocessing), some),
@@ -179,8 +185,8 @@ def _search(
             progress.note(f"Fine-tuning was {'kept' if record.kept else 'not kept'}: {record.why}.")
         features, labelled = plain.features, plain.labelled
     if can_fit(labelled):
-        return _Search(robust_fit(features, labelled, plain), tried, record)
-    return _Search(plain or fit_heads(features, labelled), tried, record)
+        plain = robust_fit(features, labelled, plain)
+    return _Search(with_localization(plain or fit_heads(features, labelled)), tried, record)
 
 
 def _network(backbone: DHT | TimmBackbone) -> Network:

@@ -12,14 +12,19 @@ from dht.core.errors import DHTError
 from dht.core.geometry import Roi
 from dht.core.presets import CELL
 from dht.core.records import SizeTried
+from dht.data.outlines import draw
 from dht.data.preprocess import DEPTH_WORDS, Preprocessing, Sizes
 from dht.data.survey import Picture
+from dht.runtime.regions.blobs import bounds
+from dht.runtime.regions.measure import Placed, size_of
+from dht.training.drawings import shapes_of
 from dht.training.estimators.anomaly import can_fit
 from dht.training.fit import Fit
 from dht.training.labelled import Labelled
 
 BASE = 224  # the side of the square that the weights were trained on
 LEAST_DEFECT = 3  # canvas pixels across the smallest defect
+DRAWN_WIDTH, MEASURED = 5, 200  # canvas pixels across thin drawn defects; images to measure
 SEARCH_IMAGES = 2000
 NEGLIGIBLE = 0.005  # in log loss
 PLENTY = 100  # parts in every class, from which a clean validation is trusted
@@ -98,6 +103,22 @@ class Canvases:
         """Good parts cannot show what shrinking would lose, so it is limited."""
         side = max(min(self.native, GOOD_PARTS_SIDE), self.native / MOST_SHRUNK)
         return max(side, self.ladder(self.floor(min_defect_px), 1, "fast")[0])
+
+    def for_drawings(self, labelled: Labelled, min_defect_px: float | None) -> float | None:
+        """Where enough are drawn, they show how thin defects are, and no size need be tried."""
+        widths, defective = [], np.flatnonzero(~labelled.is_good)
+        drawn = [p for p in labelled.take(defective).pictures if shapes_of(p, labelled)]
+        if len(drawn) < len(defective) / 2:
+            return None
+        for picture in drawn[:MEASURED]:
+            masks = (
+                draw(a, picture.height, picture.width) for _, a in shapes_of(picture, labelled)
+            )
+            widths += [size_of(Placed(mask[bounds(mask)])).width for mask in masks if mask.any()]
+        if not widths:
+            return None
+        thin = min(float(np.quantile(widths, 0.05)), min_defect_px or math.inf)
+        return max(self.for_good_parts(min_defect_px), self.native * min(1, DRAWN_WIDTH / thin))
 
     def ladder(self, floor: float, images: int, effort: str) -> list[float]:
         """From the base size up to the images' own, and beyond it where that is cheap."""

@@ -45,6 +45,7 @@ class Classes(NamedTuple):
     logits: Tensor  # under equal class priors
     outlier: Tensor  # the greatest outlier score of any cell
     maps: Tensor  # (batch, cells, classes): the log of each cell's heat
+    local: Tensor  # likewise: the logits, had the pools all chosen that cell
 
 
 class Classifier(nn.Module):
@@ -73,9 +74,12 @@ class Classifier(nn.Module):
         for_peak, for_mean, for_outliers, *rest = (cells @ self.weight).split(len(self.bias), -1)
         logits = for_mean.mean(1) + soft_pool(for_outliers, favour) + self.bias
         logits = logits + self.peak_gain * peak_pool(for_peak, rows * cols)
+        local = self.peak_gain * (for_peak - math.log(rows * cols)) + for_outliers
+        local = local + for_mean.mean(1, keepdim=True) + self.bias
         if anomalies:
             anomalous = by_cell(anomalies.map) * self.sharpness[1]
             logits = logits + soft_pool(rest[0], anomalous) - rest[0].mean(1)
             logits = logits + anomaly_evidence(anomalies.score)[:, None] * self.score_gain
+            local = local + rest[0] - rest[0].mean(1, keepdim=True) + self.score_gain
         # With few defects to learn from, the outliers may show one that the peak's map misses.
-        return Classes(logits, outliers.amax(1), for_peak + favour[..., None])
+        return Classes(logits, outliers.amax(1), for_peak + favour[..., None], local)

@@ -14,8 +14,8 @@ from dht.core.presets import CELL
 from dht.models.backbones.dht import SHIPPED, backbone_bytes, create_model
 from dht.training import devices
 from dht.training.loop import Loop, Outcome, Plan
+from dht.training.muon import Muon
 from dht.training.pretraining.generators.camera import camera_changes
-from dht.training.pretraining.muon import Muon
 from dht.training.pretraining.own_images import OwnImages
 from dht.training.pretraining.pool import REUSE, Pool
 from dht.training.pretraining.source import TURNS, Source

@@ -40,14 +40,16 @@ class Muon(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             matrices, rate = group["params"], group["lr"]
-            gradients = torch.stack([matrix.grad for matrix in matrices])
+            gradients = torch.stack([matrix.grad for matrix in matrices]).flatten(2)
             state = self.state[matrices[0]]  # stands for the group
             momentum = state.setdefault("momentum", torch.zeros_like(gradients))
             momentum.lerp_(gradients, 1 - MOMENTUM)
             updates = gradients.lerp(momentum, MOMENTUM)
-            if devices.low_precision(updates.device) == torch.bfloat16:
+            if updates.is_cuda and devices.low_precision(updates.device) == torch.bfloat16:
                 updates = updates.bfloat16()
             updates = orthogonalized(updates).float()
-            size = rate * ADAMW_RMS * math.sqrt(max(matrices[0].shape))
+            size = rate * ADAMW_RMS * math.sqrt(max(updates.shape[1:]))
             torch._foreach_mul_(matrices, 1 - rate * group["weight_decay"])
-            torch._foreach_add_(matrices, updates.unbind(), alpha=-size)
+            torch._foreach_add_(
+                matrices, updates.reshape(-1, *matrices[0].shape).unbind(), alpha=-size
+            )

@@ -8,7 +8,18 @@ from typing import NoReturn
 import typer
 
 from dht import __version__
-from dht.cli import audit, export, inspecting, judging, line, pretrain, station, training, workbench
+from dht.cli import (
+    audit,
+    export,
+    inspecting,
+    judging,
+    line,
+    pretrain,
+    station,
+    tolerances,
+    training,
+    workbench,
+)
 from dht.cli.output import printable
 from dht.core import progress
 from dht.core.errors import DHTError
@@ -30,7 +41,7 @@ for command in (
         inspecting.predict,
         inspecting.explain,
     ),
-    *(audit.audit, judging.thresholds, judging.info),
+    *(audit.audit, judging.thresholds, tolerances.tolerances, judging.info),
     *(export.export, line.serve, line.watch, pretrain.pretrain),
     *(station.run, station.simulate, station.capture),
 ):

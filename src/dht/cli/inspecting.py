@@ -45,6 +45,7 @@ def predict(
     as_json: Annotated[bool, Option("--json", help="Print one JSON object a line.")] = False,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
     heatmaps: Annotated[Path | None, Option(help="Write an overlay for each image here.")] = None,
+    coco: Annotated[Path | None, Option(help="Also write the regions to this COCO file.")] = None,
     engine: options.Engine = "auto",
     device: options.Device = "auto",
 ) -> None:
@@ -53,10 +54,13 @@ def predict(
         raise DHTError("--json and --csv exclude each other. Leave one out.")
     loaded = dht.load(model, engine, device)
     write = output.json_row if as_json else output.text_row
-    _print_all(
-        _results(loaded, paths, heatmaps),
-        output.csv_rows(loaded.manifest.labels) if as_csv else write,
-    )
+    results = _results(loaded, paths, heatmaps)
+    if coco:
+        from dht.evaluation.coco import written_as_coco
+
+        options.check_output(coco, model)
+        results = written_as_coco(results, loaded, paths, coco)
+    _print_all(results, output.csv_rows(loaded.manifest.labels) if as_csv else write)
 
 
 def explain(
@@ -66,10 +70,12 @@ def explain(
     as_json: options.AsJson = False,
 ) -> None:
     """Show where in each image the model sees a defect."""
+    from dht.core.regions import in_words
 
     def write(result: "Prediction") -> None:
         output.text_row(result)
         if result.peak:
             output.say(f"  peak at x={result.peak['x']}, y={result.peak['y']}: {result.overlay}")
+        output.say(*(f"  {in_words(region)}" for region in result.regions))
 
     _print_all(_results(dht.load(model), paths, out), output.json_row if as_json else write)

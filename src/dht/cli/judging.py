@@ -82,13 +82,13 @@ def thresholds(
     max_escape: options.MaxEscape = None,
     max_overkill: options.MaxOverkill = None,
     min_confidence: Annotated[
-        float | None, Option(help="With no good class: least to reject.")
+        float | None, Option(help="Least to tolerate a region; with no good class, to reject.")
     ] = None,
     max_novelty: Annotated[float | None, Option(help="Above this, review; 1 by default.")] = None,
-    out: Annotated[Path | None, Option(help="Write here, and leave MODEL as it is.")] = None,
+    out: options.OtherModel = None,
 ) -> None:
     """Show the decision thresholds, or change them without retraining."""
-    from dht.evaluation.wording import caveats, promise
+    from dht.evaluation.wording import caveats, promise, tolerated
 
     loaded = dht.load(model)
     asked = options.limits(max_escape, max_overkill)
@@ -100,8 +100,9 @@ def thresholds(
         loaded.save(out or model)
     output.say(*promise(loaded.manifest), *caveats(loaded.manifest), "", "History, oldest first:")
     for each in loaded.manifest.thresholds:
-        limits = ", ".join(f"{name} {value}" for name, value in each.limits if value)
-        output.say(f"{each.time}  {limits}")
+        named = (f"{name} {value}" for name, value in each.limits if value and name != "tolerances")
+        output.say(f"{each.time}  {', '.join(named)}")
+        output.say(*(f"  {line}" for line in tolerated(each.limits.tolerances)))
 
 
 def info(

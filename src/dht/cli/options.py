@@ -11,6 +11,7 @@ ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .dht file.")]
 Data = Annotated[Path, Argument(help="A folder of labelled images, or a labels file.")]
 Images = Annotated[list[str], Argument(metavar="PATH...", help="Image files, or folders of them.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+OtherModel = Annotated[Path | None, Option(help="Write here, and leave MODEL as it is.")]
 Report = Annotated[Path | None, Option(help="Write an HTML report here.")]
 Engine = Annotated[
     Literal["auto", "openvino", "onnxruntime"],

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from dht.evaluation.comparison import Comparison
     from dht.evaluation.evaluation import Evaluation
 
+SIZES = "regions", "longest", "total_area", "longest_mm", "total_area_mm2", "region_list"
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -70,6 +71,7 @@ def show_evaluation(evaluation: "Evaluation") -> None:
     say(*wording.blind_spot(figures))
     limits = manifest.thresholds[-1].limits
     show_tables(tables.escapes_by_class(figures, limits), tables.unknown_classes(figures))
+    show_tables(tables.misses_by_size(figures, manifest.mm_per_px))
     if not wording.names_defects(manifest):
         return
     show_tables(tables.labels_by_class(figures))
@@ -91,12 +93,28 @@ def text_row(result: "Prediction") -> None:
     if result.error:
         say(f"{result.image}  error  {result.error}")
     else:
-        why = f"  ({result.reason})" if result.decision == "review" else ""
+        is_measured = result.regions and ", limit " in result.reason
+        why = f"  ({result.reason})" if result.decision == "review" or is_measured else ""
         say(f"{result.image}  {result.decision}  {result.label}  {result.confidence:.1%}{why}")
 
 
 def json_row(result: "Prediction") -> None:
     print(json.dumps(result.to_dict()))
+
+
+def _sizes(result: "Prediction") -> list[object]:
+    from dht.core.regions import in_words
+
+    regions = result.regions
+    lengths, areas = [r["length"] for r in regions], [r["area"] for r in regions]
+    in_mm = [each for each in regions if "length_mm" in each]
+    return [
+        None if result.error else len(regions),
+        *((max(lengths), round(sum(areas), 1)) if regions else (None, None)),
+        max((each["length_mm"] for each in in_mm), default=None),
+        round(sum(each["area_mm2"] for each in in_mm), 9) if in_mm else None,
+        "; ".join(map(in_words, regions)),
+    ]
 
 
 def csv_rows(classes: Sequence[str]) -> Callable[["Prediction"], None]:
@@ -113,7 +131,7 @@ def csv_rows(classes: Sequence[str]) -> Callable[["Prediction"], None]:
         peak = (result.peak["x"], result.peak["y"]) if result.peak else (None, None)
         probabilities = result.probabilities or {}
         first, last = ([getattr(result, name) for name in names] for names in (fields, scores))
-        write([*first, *peak, *map(probabilities.get, classes), *last])
+        write([*first, *peak, *map(probabilities.get, classes), *last, *_sizes(result)])
 
-    write([*fields, "peak_x", "peak_y", *(f"p_{name}" for name in classes), *scores])
+    write([*fields, "peak_x", "peak_y", *(f"p_{name}" for name in classes), *scores, *SIZES])
     return row

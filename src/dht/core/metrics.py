@@ -58,7 +58,31 @@ class LineOutcomes(TypedDict, total=False):
     overkill: Rate
     good_passed: float | None  # of the good images
     good_images: int
+    tolerable: int  # defective images drawn within the tolerances; neither good nor escapes
+    tolerable_passed: int
     auroc: float | None  # of the defect score, by image
+
+
+class SizeRecall(TypedDict):
+    from_px: int  # of length
+    to_px: int | None
+    defects: int
+    found: int
+
+
+class RegionMetrics(TypedDict):
+    """Where the data has boxes or outlines. Only AP asks for the right class."""
+
+    images: int  # the good ones and the drawn ones
+    defects: int
+    recall: float
+    false_per_image: float
+    dice: float | None  # the mean over the images that have outlines
+    ap50: float  # COCO's, of the boxes
+    ap: float
+    mask_ap50: float | None
+    mask_ap: float | None
+    by_length: list[SizeRecall]
 
 
 class Verdict(TypedDict):
@@ -77,4 +101,5 @@ class Metrics(Classification, Calibration, LineOutcomes):
     trained_on: int  # images with the very pixels of a training image
     leaked: NotRequired[int]  # test images whose part or copy was trained on; training knows this
     errors: list[str]
+    regions: NotRequired[RegionMetrics]
     verdict: NotRequired[Verdict]

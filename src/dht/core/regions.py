@@ -28,6 +28,11 @@ def size_in_words(region: Region) -> str:
     return f"{rounded(region['length'])} px"
 
 
+def in_words(region: Region) -> str:
+    x0, y0, x1, y1 = region["box"]
+    return f"{region['label']} {size_in_words(region)} at {(x0 + x1) / 2:.0f},{(y0 + y1) / 2:.0f}"
+
+
 def rounded(size: float) -> str:
     """To three digits, and never with an exponent."""
     return f"{float(f'{size:.3g}'):.6f}".rstrip("0").rstrip(".")

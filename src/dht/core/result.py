@@ -51,6 +51,7 @@ class Prediction:
     overlay: str | None = None  # the file that shows the heatmap, where one was asked for
     anomaly_score: float | None = None  # 0 is a typical good part, and 1 the edge of the good parts
     regions: list[Region] = field(default_factory=list)  # the strongest first
+    size: tuple[int, int] | None = field(default=None, repr=False, compare=False)  # width, height
     heatmap: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     @classmethod

@@ -84,7 +84,7 @@ class Comparison:
         labels = np.array([result.label or "" for result in side.predictions], str)
         right = [side.model.good if truth == side.good else truth for truth in side.truth]
         return {
-            "escaped": (~is_good & (judge.model.good is not None), decisions == "pass"),
+            "escaped": (~judge.is_acceptable & (judge.model.good is not None), decisions == "pass"),
             "rejected": (is_good, decisions == "reject"),
             "not passed": (is_good, decisions != "pass"),
             "mislabelled": (is_named | is_good, labels != np.array(right, str)),
@@ -228,6 +228,7 @@ def compare_held_out(
     sides = [validation, test] if test else [validation]
     samples = [sample for side in sides for sample in side.samples]
     predictions = [result for side in sides for result in side.predictions]
+    drawn = [each for side in sides for each in side.drawn or [[]] * len(side.samples)]
     # Each side numbers its parts from 0.
     parts = np.concatenate([len(sides) * side.parts + place for place, side in enumerate(sides)])
     seen = leaked_in(findings) | seen_among(survey(samples)[0], old.manifest.trained_on)
@@ -240,5 +241,6 @@ def compare_held_out(
         [samples[row] for row in rows],
         [predictions[row] for row in rows],
         parts[rows],
+        drawn=[drawn[row] for row in rows],
     )
     return _beside(old, new, int(is_seen.sum()))

@@ -12,7 +12,9 @@ from typing_extensions import TypedDict
 
 from dht.core import progress
 from dht.core.errors import DHTError
-from dht.core.metrics import Metrics, Verdict
+from dht.core.metrics import Metrics, RegionMetrics, Verdict
+from dht.core.parallel import ordered_map
+from dht.core.regions import Region
 from dht.core.result import ANOMALY, Prediction
 from dht.core.sample import Sample
 from dht.data import copies
@@ -22,8 +24,10 @@ from dht.data.names import good_class, match
 from dht.data.survey import Picture, survey
 from dht.evaluation import metrics
 from dht.evaluation.leaks import leaked_in, seen_among
+from dht.evaluation.regions import Truth, region_metrics
 from dht.evaluation.verdict import verdict
 from dht.evaluation.wording import ALL_IMAGES, TEST_SPLIT
+from dht.runtime.acceptance import is_within
 from dht.runtime.model import Model
 
 
@@ -44,6 +48,17 @@ class Evaluation:
     trained_on: int = 0
     broken: list[str] = field(default_factory=list)
     leaked: int | None = None  # None where the training images were not at hand to compare
+    drawn: Sequence[list[Region]] = ()  # for each sample, or for none
+    regions: RegionMetrics | None = None
+
+    def with_drawings(self, pictures: Sequence[Picture]) -> "Evaluation":
+        """With what is drawn in these, which are its samples', and how well it was found."""
+        if not any(each.shape for sample in self.samples for each in sample.annotations):
+            return self
+        truths = list(ordered_map(lambda each: Truth.of(each, self.model.manifest), pictures))
+        found = [result.regions for result in self.predictions]
+        figures = region_metrics(truths, found, [truth == self.good for truth in self.truth])
+        return replace(self, drawn=[truth.regions for truth in truths], regions=figures)
 
     @cached_property
     def truth(self) -> list[str]:
@@ -62,6 +77,14 @@ class Evaluation:
                 if theirs is not None and theirs not in classes:
                     return theirs
         return good
+
+    @cached_property
+    def is_acceptable(self) -> np.ndarray:
+        """Good, or drawn and within the tolerances. A label alone cannot show the latter."""
+        found, rule = np.array([truth == self.good for truth in self.truth], bool), self.model.rule
+        for row, drawn in enumerate(self.drawn if rule.tolerances else ()):
+            found[row] |= bool(drawn) and is_within(drawn, rule.tolerances, rule.mm_per_px)
+        return found
 
     @cached_property
     def scored(self) -> list[int]:
@@ -83,7 +106,9 @@ class Evaluation:
         """Escapes, then overkill, then the other mistakes; in each, the surest first."""
         results, is_good = self.predictions, [truth == self.good for truth in self.truth]
         rising = sorted(range(len(results)), key=lambda row: results[row].defect_score or 0)
-        escapes = [row for row in rising if results[row].decision == "pass" and not is_good[row]]
+        escapes = [
+            row for row in rising if results[row].decision == "pass" and not self.is_acceptable[row]
+        ]
         overkill = [row for row in rising if results[row].decision == "reject" and is_good[row]]
         return list(dict.fromkeys([*escapes, *reversed(overkill), *self.mistakes]))
 
@@ -128,8 +153,12 @@ class Evaluation:
         }
         if (good := self.good) is not None:
             scores = np.array([p.defect_score for p in results], float)
-            outcomes = metrics.line_outcomes(labels, good, decisions, scores, self.parts)
+            outcomes = metrics.line_outcomes(
+                labels, good, decisions, scores, self.parts, self.is_acceptable
+            )
             figures = {**figures, **outcomes}
+        if self.regions:
+            figures["regions"] = self.regions
         if self.leaked is not None:
             figures["leaked"] = self.leaked
         return figures
@@ -192,7 +221,8 @@ def evaluate_pictures(model: Model, pictures: Sequence[Picture], scope: str) -> 
     results = model.stream(sample.path for sample in samples)
     predictions = list(progress.track(results, len(samples), "Scoring"))
     trained_on = sum(picture.digest in seen for picture in pictures)
-    return Evaluation(model, scope, samples, predictions, copies.parts(pictures), trained_on)
+    evaluation = Evaluation(model, scope, samples, predictions, copies.parts(pictures), trained_on)
+    return evaluation.with_drawings(pictures)
 
 
 def evaluate_data(

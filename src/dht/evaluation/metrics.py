@@ -102,7 +102,12 @@ def auroc(goods: np.ndarray, defects: np.ndarray) -> float | None:
 
 
 def line_outcomes(
-    truth: np.ndarray, good: str, decisions: np.ndarray, scores: np.ndarray, parts: np.ndarray
+    truth: np.ndarray,
+    good: str,
+    decisions: np.ndarray,
+    scores: np.ndarray,
+    parts: np.ndarray,
+    is_acceptable: np.ndarray,
 ) -> LineOutcomes:
     """A part escapes if any of its images passes, and is overkill if any is rejected.
 
@@ -114,7 +119,8 @@ def line_outcomes(
             len(np.unique(parts[among & (decisions == decision)])), len(np.unique(parts[among]))
         )
 
-    goods, defects = (side & (decisions != "error") for side in (truth == good, truth != good))
+    goods, defects = (side & (decisions != "error") for side in (truth == good, ~is_acceptable))
+    tolerable = is_acceptable & (truth != good)
     return {
         "good_class": good,
         "escapes": rate(defects, "pass"),
@@ -125,5 +131,7 @@ def line_outcomes(
         "overkill": rate(goods, "reject"),
         "good_passed": float((decisions[goods] == "pass").mean()) if goods.any() else None,
         "good_images": int(goods.sum()),
+        "tolerable": int(tolerable.sum()),
+        "tolerable_passed": int((decisions[tolerable] == "pass").sum()),
         "auroc": auroc(scores[goods], scores[defects]),
     }

@@ -73,7 +73,7 @@ def explained(path: Path, model: Model, result: Prediction | None = None) -> Sho
     if result.heatmap is None or result.peak is None:
         return thumbnail(path)
     canvas, lengths = model.manifest.preprocessing, _lengths(pixels)
-    whole = heatmaps.overlay(pixels, result.heatmap, canvas.region, LARGE * lengths)
+    whole = heatmaps.overlay(pixels, result.heatmap, canvas.region, LARGE * lengths, result.regions)
     height, width = pixels.shape[:2]
     side = min(height, width, max(1, CLOSE_UP * canvas.area(height, width).width // canvas.width))
     is_small = lengths > 1 or max(height, width) > max(LARGE, 1.5 * side)

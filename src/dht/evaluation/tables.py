@@ -1,6 +1,7 @@
 """The tables that the terminal and the HTML report share."""
 
 from dht.core.metrics import Metrics
+from dht.core.regions import rounded
 from dht.data.preprocess import DEPTH_WORDS
 from dht.evaluation.wording import as_limit, between, counted, percent
 from dht.runtime.manifest import Limits
@@ -28,6 +29,19 @@ def escapes_by_class(figures: Metrics, limits: Limits) -> Table:
     return [["defect", "parts", "escaped", "rate", "at most", "limit"], *rows] if rows else []
 
 
+def misses_by_size(figures: Metrics, mm_per_px: float | None) -> Table:
+    """Empty where nothing is drawn."""
+    scale, unit = (mm_per_px, "mm") if mm_per_px else (1, "px")
+    rows = []
+    for each in figures["regions"]["by_length"] if "regions" in figures else ():
+        low, high = each["from_px"], each["to_px"]
+        span = f"to {rounded(high * scale)} {unit}" if high else f"{unit} or more"
+        missed = each["defects"] - each["found"]
+        rows.append([f"{rounded(low * scale)} {span}", f"{each['defects']:,}", f"{missed:,}"])
+        rows[-1].append(percent(missed / each["defects"]))
+    return [["length", "defects", "missed", "rate"], *rows] if rows else []
+
+
 def unknown_classes(figures: Metrics) -> Table:
     """Empty where there is none."""
     rows = [
@@ -52,6 +66,9 @@ def facts_of(model: Model) -> dict[str, str]:
         "region": f"{region.width}x{region.height} at {region.x},{region.y}"
         if region
         else "the whole image",
+        "scale": f"{manifest.mm_per_px:g} mm a pixel" if manifest.mm_per_px else "none",
+        "drawn as": ", ".join(f"{name}: {kind}" for name, kind in manifest.drawn_as.items())
+        or "nothing was drawn",
         **{name: str(value) for name, value in manifest.network if value is not None},
         **cost_in_words(manifest.settings.parameters, manifest.settings.macs),
         "trained on": f"{counted(data.images, 'image')} of {counted(data.parts, 'part')}, "

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
-from dht.core.metrics import Metrics, Rate, Verdict
+from dht.core.metrics import Metrics, Rate, RegionMetrics, Verdict
+from dht.core.regions import rounded
 from dht.core.statistics import parts_to_resolve, parts_to_show
+from dht.core.tolerances import Tolerance, Tolerances
 from dht.runtime.manifest import Limits, Manifest
 from dht.runtime.outlook import outlook
 
@@ -126,6 +128,35 @@ def _on_the_line(
     return lines
 
 
+def _on_regions(figures: RegionMetrics) -> str:
+    dice = "" if figures["dice"] is None else f"Dice {figures['dice']:.2f}, "
+    return (
+        f"{percent(figures['recall'])} of {counted(figures['defects'], 'drawn defect')} were "
+        f"found, with {figures['false_per_image']:.2f} false regions an image; "
+        f"{dice}AP50 {figures['ap50']:.2f}, AP {figures['ap']:.2f}."
+    )
+
+
+def tolerated(tolerances: Tolerances) -> list[str]:
+    def allowed(name: str, each: Tolerance) -> str:
+        limits = (
+            each.max_length and f"up to {rounded(each.max_length)} {tolerances.unit} long",
+            each.max_area and f"up to {rounded(each.max_area)} {tolerances.unit}²",
+            each.max_count is not None and f"at most {each.max_count}",
+        )
+        return f"'{name}' {', '.join(limit for limit in limits if isinstance(limit, str))}"
+
+    def all_of(classes: dict[str, Tolerance]) -> str:
+        return "; ".join(allowed(*pair) for pair in classes.items()) or "nothing"
+
+    lines = [f"Tolerated: {all_of(tolerances.classes)}."] if tolerances.classes else []
+    return lines + [
+        f"Zone '{zone.name}' "
+        + ("is ignored." if zone.ignore else f"tolerates {all_of(zone.classes)}.")
+        for zone in tolerances.zones
+    ]
+
+
 def results(figures: Metrics, manifest: Manifest) -> list[str]:
     """Which images were scored, and then their figures, the most important first."""
     decisions = ", ".join(f"{n:,} {name}" for name, n in figures["decisions"].items() if n)
@@ -137,6 +168,11 @@ def results(figures: Metrics, manifest: Manifest) -> list[str]:
         if (theirs := figures.get("good_class", manifest.good)) != manifest.good:
             lines.append(f"'{theirs}' was taken for the good parts.")
         lines += _on_the_line(figures["good_passed"], figures["escapes"], figures["overkill"])
+    if tolerable := figures.get("tolerable"):
+        passed = figures["tolerable_passed"]
+        lines.append(f"{passed:,} of {counted(tolerable, 'image')} within the tolerances passed.")
+    if regions := figures.get("regions"):
+        lines.append(_on_regions(regions))
     if (auroc := figures.get("auroc")) is not None:
         lines.append(f"AUROC {percent(auroc)}: how often a defect scores above a good image.")
     if not names_defects(manifest):
@@ -182,7 +218,21 @@ def promise(manifest: Manifest) -> list[str]:
             f"a defect is rejected above {thresholds.reject_above:.2f}. "
             f"On the held-out training {unit}:"
         )
-    return [rule, *_on_the_line(figures.good_passed, figures.escapes, figures.overkill, unit)]
+    return [
+        *tolerated(thresholds.limits.tolerances),
+        rule,
+        *_on_the_line(figures.good_passed, figures.escapes, figures.overkill, unit),
+    ]
+
+
+def _undrawn(manifest: Manifest) -> str | None:
+    count = sum(each.label != manifest.good and not each.drawn for each in manifest.held_out)
+    if not (count and manifest.thresholds[-1].limits.tolerances):
+        return None
+    return (
+        f"Nothing is drawn in {counted(count, 'defective image')}, so any of them that passes "
+        "counts as an escape, even if it is within the tolerances."
+    )
 
 
 def caveats(manifest: Manifest) -> list[str]:
@@ -194,5 +244,6 @@ def caveats(manifest: Manifest) -> list[str]:
         few_pass(figures.good_passed),
         provisional(manifest),
         too_few_good(figures.overkill, limits),
+        _undrawn(manifest),
     )
     return [each for each in said if each]

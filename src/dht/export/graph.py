@@ -1,4 +1,4 @@
-"""Wraps a model's two graphs in its preprocessing and its decision rule.
+"""Wraps a model's graphs in its preprocessing and its decision rule.
 
 The decision is built from the model's `Rule`. The other nodes restate `Preprocessing.canvas`, and
 `export.check` holds them to it.
@@ -7,50 +7,21 @@ The decision is built from the model's `Rule`. The other nodes restate `Preproce
 
 import json
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from dht.core.presets import CELL
 from dht.core.result import ANOMALY, DECISIONS
 from dht.data.preprocess import CLIP, Preprocessing
+from dht.export.class_maps import class_maps
+from dht.export.nodes import Nodes
 from dht.runtime import tiling
 from dht.runtime.manifest import Manifest
 from dht.runtime.rule import CAMERA, Rule
 
-
-class Nodes:
-    """`nodes.op("Add", x, 1.0)` returns the name of the sum. Numbers become constants."""
-
-    def __init__(self) -> None:
-        self.nodes: list[onnx.NodeProto] = []
-        self.constants: list[TensorProto] = []
-
-    def op(self, kind: str, *inputs: Any, out: str | None = None, **attributes: Any) -> str:
-        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        out = out or f"{kind}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, names, [out], **attributes))
-        return out
-
-    def _constant(self, value: Any) -> str:
-        array = np.asarray(value)
-        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
-        self.constants.append(numpy_helper.from_array(array, f"constant_{len(self.constants)}"))
-        return self.constants[-1].name
-
-    def include(self, model: onnx.ModelProto, prefix: str, x: str) -> list[str]:
-        graph = onnx.compose.add_prefix(model, prefix).graph
-        self.op("Identity", x, out=graph.input[0].name)
-        self.nodes += graph.node
-        self.constants += graph.initializer
-        return [output.name for output in graph.output]
-
-    def chain(self, kind: str, first: str, *others: str) -> str:
-        for other in others:
-            first = self.op(kind, first, other)
-        return first
+MAPS = "anomaly_map", "class_maps", "boxes"  # the outputs that follow the decision
 
 
 def _canvas(n: Nodes, p: Preprocessing) -> str:
@@ -142,35 +113,54 @@ def _decision(n: Nodes, manifest: Manifest) -> None:
 
 
 def standalone(
-    manifest: Manifest, backbone: onnx.ModelProto, head: onnx.ModelProto, model_hash: str
+    manifest: Manifest,
+    backbone: onnx.ModelProto,
+    head: onnx.ModelProto,
+    refiner: onnx.ModelProto | None,
+    model_hash: str,
 ) -> onnx.ModelProto:
     n, p = Nodes(), manifest.preprocessing
     dim = head.graph.input[0].type.tensor_type.shape.dim[3].dim_value
-    outputs: dict[str, Sequence[int]] = {
+    canvas, patches = _canvas(n, p), [2 * side for side in p.grid]
+    values = n.include(head, "head/", _cells(n, p, canvas, backbone, dim))
+    scored = dict(zip(manifest.outputs, values, strict=True))
+    if manifest.has_class_maps:
+        scored["class_maps"] = class_maps(n, manifest, scored, canvas, refiner)
+    shapes: dict[str, Sequence[int]] = {
         "probabilities": [len(manifest.labels)],
-        "defect_score": [],
-        "novelty": [],
-        "heatmap": [side * (2 if manifest.has_anomaly_model else 1) for side in p.grid],
+        "heatmap": patches if manifest.has_anomaly_model or manifest.has_class_maps else p.grid,
+        "camera": [len(CAMERA)],
+        "anomaly_map": patches,
+        "class_maps": [len(manifest.region_labels), *((p.height, p.width) if refiner else patches)],
+        "boxes": [4, *patches],
     }
-    if manifest.has_anomaly_model:
-        outputs |= {"anomaly_score": [], "camera": [len(CAMERA)]}
-    scored = n.include(head, "head/", _cells(n, p, _canvas(n, p), backbone, dim))
-    for name, value in zip(outputs, scored, strict=True):
+    for name, value in scored.items():
         n.op("Identity", value, out=name)
     _decision(n, manifest)
 
+    earlier = [name for name in scored if name not in MAPS]
     info, pixel = helper.make_tensor_value_info, helper.np_dtype_to_tensor_dtype(np.dtype(p.depth))
     graph = helper.make_graph(
         n.nodes,
         "dht",
         [info("image", pixel, ["N", "H", "W", p.channels])],
-        [info(name, TensorProto.FLOAT, ["N", *shape]) for name, shape in outputs.items()]
-        + [info("decision", TensorProto.INT64, ["N"])],
+        [
+            *(info(name, TensorProto.FLOAT, ["N", *shapes.get(name, ())]) for name in earlier),
+            info("decision", TensorProto.INT64, ["N"]),
+            *(
+                info(name, TensorProto.FLOAT, ["N", *shapes[name]])
+                for name in scored
+                if name in MAPS
+            ),
+        ],
         n.constants,
     )
     model = helper.make_model(graph, opset_imports=head.opset_import, ir_version=head.ir_version)
     metadata = {
         "classes": manifest.labels,
+        "region_labels": manifest.region_labels,
+        "drawn_as": manifest.drawn_as,
+        "mm_per_px": manifest.mm_per_px,
         "good": manifest.good,
         "decisions": DECISIONS,
         "thresholds": manifest.thresholds[-1].model_dump(),

@@ -10,6 +10,7 @@ import onnx
 
 from dht.core import progress, storage
 from dht.core.errors import DHTError
+from dht.core.tolerances import Tolerances
 from dht.data.files import find_images
 from dht.data.layouts import find_samples
 from dht.export import check
@@ -17,7 +18,7 @@ from dht.export.graph import standalone
 from dht.export.int8 import quantized
 from dht.runtime import engines, tiling
 from dht.runtime.model import Model
-from dht.runtime.model_file import BACKBONE, HEAD
+from dht.runtime.model_file import BACKBONE, HEAD, REFINER
 
 MAX_CHECKED, CHECKED_PIXELS = 200, 200e6
 CALIBRATION_TILES = 100
@@ -49,10 +50,14 @@ def export(
     preprocessing, paths = model.manifest.preprocessing, _some(model, samples)
     if samples and not any(check.files(model, paths)):
         raise DHTError("--samples holds no image that the model can score.")
-    backbone, head = (
-        onnx.load_model_from_string(engines.checked(model.file.members[n]))
-        for n in (BACKBONE, HEAD)
-    )
+    if model.rule.tolerances:
+        progress.note("The export applies no tolerance: it passes only parts with no defect.")
+    graphs = {
+        name: onnx.load_model_from_string(engines.checked(model.file.members[name]))
+        for name in (BACKBONE, HEAD, REFINER)
+        if name in model.file.members
+    }
+    backbone = graphs[BACKBONE]
     if int8:
         shown = _some(model, calibrate) if calibrate else paths[::2]
         familiar = [(result.novelty or 2) <= 1 for result in model.stream(shown)]
@@ -68,7 +73,7 @@ def export(
         if not tiles:
             raise DHTError("--int8 needs typical images. Name some with --samples.")
         backbone = quantized(backbone, tiles)
-    graph = standalone(model.manifest, backbone, head, model.hash)
+    graph = standalone(model.manifest, backbone, graphs[HEAD], graphs.get(REFINER), model.hash)
 
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, out.name)
@@ -82,7 +87,12 @@ def export(
             draft.write_bytes(graph.SerializeToString())
         probes = list(check.probes(model))
         images = chain(probes, check.files(model, progress.track(paths, len(paths), "Checking")))
-        count = check.check(model, draft, images, int8)
+        count = check.check(
+            model.with_limits(tolerances=Tolerances()) if model.rule.tolerances else model,
+            draft,
+            images,
+            int8,
+        )
         for file in sorted(Path(folder).iterdir()):
             storage.write(out.with_name(file.name), file.read_bytes())
     return count - len(probes)

@@ -50,5 +50,6 @@ def result_of(
         anomaly_score=scores.anomaly_score if manifest.has_anomaly_model else None,
         peak=peak,
         regions=scores.regions,
+        size=(int(image["width"]), int(image["height"])) if (image := scores.image) else None,
         heatmap=heatmap,
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from dht.core.metrics import Rate
 from dht.core.result import Decision
 from dht.core.statistics import rate_of
+from dht.runtime.acceptance import is_within
 from dht.runtime.manifest import Manifest
 from dht.runtime.rule import Rule
 
@@ -24,11 +25,22 @@ class Outlook:
 
 
 def outlook(manifest: Manifest) -> Outlook | None:
-    """None without a good class. A part escapes, or is overkill, if any of its images does."""
+    """None without a good class. A part escapes, or is overkill, if any of its images does.
+
+    One that is drawn within the tolerances is no defect, and is left out.
+    """
     if manifest.good is None:
         return None
     rule, limits = Rule(manifest), manifest.thresholds[-1].limits
-    decided = [(each, rule.decide(each.scores)[0]) for each in manifest.held_out]
+    decided = [
+        (each, rule.decide(each.scores)[0])
+        for each in manifest.held_out
+        if not (
+            rule.tolerances
+            and each.drawn
+            and is_within(each.drawn, rule.tolerances, rule.mm_per_px)
+        )
+    ]
 
     def rate(labels: Iterable[str], decision: Decision) -> Rate:
         wanted = set(labels)

@@ -33,7 +33,9 @@ def with_overlays(model: Model, paths: Sequence[str], folder: Path) -> Iterator[
         # Images of one name in several folders each get their own.
         tag = hashlib.sha256(os.fsencode(Path(image).absolute())).hexdigest()[:8]
         target = folder / f"{Path(image).stem[:60]}-{tag}{ENDING}"
-        picture = heatmaps.overlay(pixels, result.heatmap, model.manifest.preprocessing.region)
+        picture = heatmaps.overlay(
+            pixels, result.heatmap, model.manifest.preprocessing.region, regions=result.regions
+        )
         target.write_bytes(heatmaps.encode(picture))
         return replace(result, overlay=str(target))
 

@@ -63,8 +63,8 @@ def _head(fit: Fit, labels: list[str]) -> tuple[Head, Evidence, Tensor]:
         torch.tensor([float(name == match(ANOMALY, labels)) for name in labels]),
         above,
         fit.features.preprocessing.black,
-        drawn and drawn.decoder.decoders[-1],
-        drawn and drawn.stacking,
+        drawn.decoder.decoders[-1] if drawn else None,
+        drawn.stacking if drawn else None,
         [number for number, name in enumerate(labelled.classes) if name not in names],
     )
     logits, outlier = (

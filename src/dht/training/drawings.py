@@ -52,7 +52,9 @@ def drawn_as(labelled: Labelled, preprocessing: Preprocessing) -> DrawnAs:
 def coverage(annotation: Annotation, picture: Picture, preprocessing: Preprocessing) -> np.ndarray:
     """The share of each canvas pixel that it covers, in 255ths."""
     area, size = preprocessing.area(picture.height, picture.width), preprocessing.size
-    mask = draw(annotation, picture.height, picture.width)[area.slices].view(np.uint8) * 255
+    mask: np.ndarray = (
+        draw(annotation, picture.height, picture.width)[area.slices].view(np.uint8) * 255
+    )
     how = (
         cv2.INTER_AREA
         if mask.shape[0] >= size[1] and mask.shape[1] >= size[0]

@@ -41,7 +41,9 @@ def with_localization(fit: Fit) -> Fit:
     features, labelled = fit.features, fit.labelled
     if not fit.classifier or not (kinds := drawn_as(labelled, features.preprocessing)):
         return fit
-    decoder = fit_decoder(features, labelled, kinds, fit.anomaly and fit.anomaly.anomalies.map)
+    decoder = fit_decoder(
+        features, labelled, kinds, fit.anomaly.anomalies.map if fit.anomaly else None
+    )
     refiner, stacking, classifier = fit_refiner(features, labelled, decoder), None, fit.classifier
     if len(decoder.decoders) > 1 and labelled.can_validate:
         stacking = _stacking(fit, list(kinds), pooled := _pooled(fit, decoder))

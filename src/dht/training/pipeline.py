@@ -100,6 +100,8 @@ def run(dataset: Dataset, options: Options) -> Outcome:
         [assembled.predictions[row] for row in given.validated],
         given.parts[given.validated],
     )
+    if fit.anomaly:  # only then were the held-out images' regions found
+        validation = validation.with_drawings(given.take(given.validated).pictures)
     test = evaluate_pictures(model, intake.test, "the test split") if intake.test else None
     metrics = {"validation": validation.metrics} | ({"test": test.metrics} if test else {})
     storage.trim_cache()

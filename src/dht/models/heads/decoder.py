@@ -12,7 +12,6 @@ from torch import Tensor, nn
 from dht.models.backbones.grid import flat, sides
 from dht.models.heads.classifier import peak_pool
 
-DILATIONS = 1, 2, 4
 RARE = -4.5  # the logit at which every patch starts
 SURE = 10.0  # the most that a pooled logit can be
 
@@ -64,11 +63,12 @@ class Decoder(nn.Module):
         patch_moments: tuple[Tensor, Tensor],
         classes: int,
         width: int,
+        dilations: tuple[int, ...],
     ) -> None:
         super().__init__()
         self.cells = Standardized(*cell_moments, width)
         self.patches = Standardized(*patch_moments, width)
-        self.blocks = nn.ModuleList(nn.Conv2d(width, width, 3, 1, d, d) for d in DILATIONS)
+        self.blocks = nn.ModuleList(nn.Conv2d(width, width, 3, 1, d, d) for d in dilations)
         self.out = nn.Conv2d(width, 5 + classes, 1)
         self.out.weight.data *= 0.1
         self.out.bias = nn.Parameter(torch.tensor([RARE] + [0.0] * (classes + 2) + [0.5] * 2))

@@ -21,9 +21,10 @@ def _apart(pixels: np.ndarray, is_suspect: np.ndarray) -> np.ndarray:
     weight = (1.0001 - hole[..., None]).astype(np.float32)
     depth = min(float(cv2.distanceTransform(hole, cv2.DIST_L1, 3).max()), max(size))
     reach = 2 * int(max(3, depth)) + 1
-    summed = np.concatenate([small * weight, weight], 2)
+    summed: np.ndarray = np.concatenate([small * weight, weight], 2)
     summed = cv2.blur(cv2.blur(summed, (reach, reach)), (reach, reach))
-    usual = cv2.resize(summed[..., :-1] / summed[..., -1:], (width, height))
+    means: np.ndarray = summed[..., :-1] / summed[..., -1:]
+    usual = cv2.resize(means, (width, height))
     return pixels - usual.reshape(pixels.shape)
 
 
@@ -47,7 +48,7 @@ def _blobs(contrast: np.ndarray, is_suspect: np.ndarray, window: Window) -> list
     faint, found = max(FAINT, strongest / 6), []
     least = min(strongest, max(CLEAR[0][1], 2 * faint))
     is_seen = contrast > faint
-    _, numbers = cv2.connectedComponents(is_seen.view(np.uint8))
+    numbers: np.ndarray = cv2.connectedComponents(is_seen.view(np.uint8))[1]
     is_kept = np.zeros(numbers.max() + 1, bool)
     is_kept[numbers[contrast >= least]] = True
     for place, outer in pieces(is_kept[numbers], 2, bridge=True):

@@ -33,7 +33,7 @@ class Found(NamedTuple):
     label: str
     score: float
     blob: Blob
-    box: np.ndarray | None = None  # on the canvas, where the class is drawn as boxes
+    is_box: bool = False
 
 
 class Finder:
@@ -111,9 +111,9 @@ class Finder:
                 if any(blob.field.size > whole.size / 8 for blob in clear) or not all(
                     map(self._is_new, clear)
                 ):
-                    shapes, box = clear, None
+                    shapes = clear
             for blob in filter(self._is_new, shapes):
-                self._add(Found(names[number], score, blob, box))
+                self._add(Found(names[number], score, blob, is_box=not blob.is_exact))
 
     def _warmth(self) -> np.ndarray:
         """How defective each patch is to all but the decoder; above 1 is a defect."""
@@ -217,7 +217,7 @@ class Finder:
             return size_of(Placed(mask, tuple(corner), tuple(extent / shape)))
 
         ours = size(blob.field)
-        widest = ours if found.box is not None else size(blob.outer - np.float32(0.5))
+        widest = ours if found.is_box else size(blob.outer - np.float32(0.5))
         edge = scale * (EDGE_ERROR if blob.is_exact else PATCH / 2)
         length_error = max(widest.length - ours.length, 2 * edge, LEAST_ERROR * ours.length)
         area_error = max(widest.area - ours.area, edge * ours.length, LEAST_ERROR * ours.area)

@@ -46,7 +46,7 @@ def size_of(placed: Placed) -> Size:
     Simplified by its own width, a scratch's edge runs along its course and back, however it bends.
     """
     mask = cv2.copyMakeBorder(placed.mask.view(np.uint8), 1, 2, 1, 2, cv2.BORDER_CONSTANT)
-    pixel, scale = np.float32(placed.pixel), math.sqrt(math.prod(placed.pixel))
+    pixel, scale = np.array(placed.pixel, np.float32), math.sqrt(math.prod(placed.pixel))
     area = cv2.countNonZero(mask) * scale**2
     width = (2 * float(cv2.distanceTransform(mask, cv2.DIST_L2, 5).max()) - 0.5) * scale
     mask = _joined(mask)

@@ -13,7 +13,7 @@ from dht.training.drawings import DrawnAs, Targets
 from dht.training.features import Features
 from dht.training.labelled import ChangedPicture, Labelled, WarpedPicture
 
-COPIES, COPIED_PIXELS = 12, 300e6  # warped copies of each drawn image; and canvas pixels in all
+COPIES, COPIED_PIXELS = 12, 400e6  # warped copies of each drawn image; and canvas pixels in all
 SIDE = 7  # cells
 ON_DEFECT = 0.45  # of the crops
 
@@ -48,8 +48,10 @@ def examples_of(
         """Its drawing no longer fits it."""
         return isinstance(picture, ChangedPicture) and picture.change.kind == "position"
 
-    jobs = [
-        (pictures[r], r) for r in np.flatnonzero(~labelled.is_good) if not is_moved(pictures[r])
+    jobs: list[tuple[Picture, int]] = [
+        (pictures[r], r)
+        for r in np.flatnonzero(~labelled.is_good).tolist()
+        if not is_moved(pictures[r])
     ]
     found = [e for e in ordered_map(example, jobs) if not np.isnan(e.targets.marks).all()]
     drawn = [e.row for e in found if not labelled.is_copy[e.row] and e.targets.is_whole]

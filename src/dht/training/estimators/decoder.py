@@ -16,8 +16,9 @@ from dht.training.features import Features
 from dht.training.labelled import Labelled
 
 BATCH, DROPOUT = 16, 0.1
-STEPS = 150, 1500  # the least and the most
-WIDTH = {"outlines": 32, "boxes": 64}
+STEPS = 150, 2500  # the least and the most
+NARROW, WIDE = (32, (1, 2, 4)), (96, (1, 2, 4, 1))  # channels, and each layer's dilation
+MANY = 300  # boxed images, from which a wide decoder does better
 SMALL = 3.0  # a defect of n patches weighs this over the root of n for each, and at least 1
 NAMING, BOXES = 0.5, 2.0  # weights in the loss
 
@@ -31,7 +32,7 @@ class DecoderFit:
 
 
 def soft_dice_loss(found: Tensor, wanted: Tensor) -> Tensor:
-    """The mean over the crops that hold a defect, so that a small one counts as a large one does."""
+    """The mean over the crops that hold a defect, so that small ones count as much."""
     found, wanted = found.flatten(1), wanted.flatten(1)
     dice = (2 * (found * wanted).sum(1) + 0.5) / ((found + wanted).sum(1) + 0.5)
     holds = wanted.sum(1) > 0.5
@@ -78,7 +79,7 @@ def _with_dropout(x: Tensor, mean: Tensor) -> Tensor:
 def steps_for(examples: list[Example]) -> int:
     """More for more drawn images, and for larger ones."""
     drawn = {each.row for each in examples if each.targets.positives.any()}
-    return int(np.clip(np.sqrt(len(drawn) * examples[0].targets.marks[0].size * 3), *STEPS))
+    return int(np.clip(1.2 * np.sqrt(len(drawn) * examples[0].targets.marks[0].size) + 1.5 * len(drawn), *STEPS))
 
 
 def fit_decoder(
@@ -92,9 +93,12 @@ def fit_decoder(
     features.compute([example.picture for example in examples])
     crops, folds = Crops(features, examples), labelled.held.shape[1] * (labelled.good is not None)
     unseen_by = np.minimum(labelled.unseen_by, folds)
+    boxed = {each.row for each in examples if each.targets.boxes[..., 0].max() >= 0}
     with seeded():
         moments = [(x.mean((0, 1, 2)), x.std((0, 1, 2)) + 0.02) for x in crops.batch(128)[0][:2]]
-        first = Decoder(*moments, len(kinds), max(WIDTH[kind] for kind in kinds.values()))
+        first = Decoder(
+            moments[0], moments[1], len(kinds), *(WIDE if len(boxed) >= MANY else NARROW)
+        )
         decoders = [deepcopy(first) for _ in range(folds + 1)]
         for _ in descend(decoders, steps_for(examples), "Learning where defects lie"):
             (cells, patches, *targets), rows = crops.batch(BATCH)

@@ -6,7 +6,7 @@ from dht.core.presets import ANOMALY_SLOPE, PATCH
 from dht.core.result import ANOMALY
 from dht.export.nodes import Nodes
 from dht.runtime.manifest import Manifest
-from dht.runtime.regions.find import HALO
+from dht.runtime.regions.blobs import HALO
 from dht.runtime.regions.refined import MARKED
 
 

@@ -1,5 +1,6 @@
 """Holds a part's regions to the tolerances."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from dht.core.presets import ANOMALY_SLOPE
 from dht.core.regions import Region, rounded
 from dht.core.tolerances import Tolerance, Tolerances, Zone
 
@@ -17,6 +19,13 @@ SKETCH = 256  # pixels a side, at most, in which a region is laid over a zone
 class Finding(NamedTuple):
     grade: int
     reason: str | None  # None where the region's class is not tolerated at all
+
+
+def local_score(anomaly_score: float, marked: float) -> float:
+    """In log odds, from the two kinds of evidence that lie in one place: the anomaly score, and the
+    decoder's probability."""
+    marked = min(max(marked, 1e-9), 1 - 1e-9)
+    return max(ANOMALY_SLOPE * (anomaly_score - 1), math.log(marked / (1 - marked)))
 
 
 def _share_within(region: Region, zones: Sequence[Zone]) -> float:

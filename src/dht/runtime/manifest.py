@@ -52,6 +52,7 @@ class Thresholds(Frozen):
     limits: Limits
     pass_below: float | None  # None: nothing passes
     reject_above: float
+    rest_below: float | None = None  # what the rest of a part must score, beside tolerated defects
 
 
 class Scores(Frozen):

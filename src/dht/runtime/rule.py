@@ -86,13 +86,15 @@ class Rule:
             return decision, said or reason
         if grade == acceptance.DOUBTFUL:
             return "review", f"{said}: too close to tell"
-        limits, pass_below = self.thresholds.limits, self.thresholds.pass_below
+        limits, below = self.thresholds.limits, self.thresholds.rest_below
         named = [region for region in counted if region["label"] != ANOMALY]
         # What is ignored or untaught is unfamiliar by its nature.
         is_unfamiliar = scores.novelty > limits.max_novelty and len(named) == len(scores.regions)
-        if is_unfamiliar or any(region["score"] < limits.min_confidence for region in named):
+        is_unsure = any(region["score"] < limits.min_confidence for region in named)
+        is_unshown = scores.label not in (self.good, *(each["label"] for each in scores.regions))
+        if is_unfamiliar or is_unsure or is_unshown:
             return "review", f"{said}, but it may be another kind of defect"
-        if pass_below is None or scores.rest_score is None or not scores.rest_score < pass_below:
+        if below is None or scores.rest_score is None or not scores.rest_score < below:
             return "review", f"{said}, but the rest of the part is not surely good"
         return "pass", f"within tolerance: {said}"
 

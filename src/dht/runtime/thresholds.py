@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from dht.core.errors import DHTError
 from dht.core.statistics import lower_limit, parts_to_show, tail_length, upper_limit
 from dht.core.tolerances import Tolerance, Tolerances
 from dht.data.names import require
+from dht.runtime.acceptance import local_score
 from dht.runtime.manifest import Limits, Manifest, Scores, Thresholds, now
 
 LEAST_TAIL = 0.25  # in log odds: a few like scores are no proof of a short tail
@@ -85,25 +87,33 @@ def _defect_score(scores: Scores) -> float:
     return scores.defect_score
 
 
-def _pass_below(manifest: Manifest, good: str, limits: Limits) -> float | None:
+def _local_score(manifest: Manifest, scores: Scores) -> float:
+    """What a defect scores as the rest of a part, where the classifier has no say."""
+    drawn = [each["score"] for each in scores.regions if each["label"] in manifest.drawn_as]
+    return local_score(scores.anomaly_score, max(drawn, default=0))
+
+
+def _pass_below(
+    manifest: Manifest, good: str, limits: Limits, score: Callable[[Scores], float] = _defect_score
+) -> float | None:
     """The escape limit decides wherever there are parts enough for it, or the user insists.
 
     Until then the model of good parts stands guard, and a part must also score clearly below every
     defect that is known.
     """
-    goods = _by_part(manifest, good, _defect_score)
-    defects = {n: _by_part(manifest, n, _defect_score) for n in manifest.classes if n != good}
+    goods = _by_part(manifest, good, score)
+    defects = {n: _by_part(manifest, n, score) for n in manifest.classes if n != good}
     pooled = np.concatenate([[], *defects.values()])
     is_strict = limits.strict or not manifest.has_anomaly_model or not len(goods)
     if is_strict and not len(pooled):
         return None
     candidates, typical = [0.0], float(np.median(goods)) if len(goods) else -math.inf
 
-    def clearly_below(score: float) -> float:
+    def clearly_below(lowest: float) -> float:
         """Half of the way to a typical good part, where few good parts lie that high."""
-        gap = min(max(score - typical, LEAST_TAIL), 4 * UNKNOWN_TAIL)
+        gap = min(max(lowest - typical, LEAST_TAIL), 4 * UNKNOWN_TAIL)
         free = np.quantile(goods, MOST_GOOD) + LEAST_TAIL if len(goods) else -math.inf
-        return min(score - CLEARLY * gap, max(score - gap / 2, float(free)))
+        return min(lowest - CLEARLY * gap, max(lowest - gap / 2, float(free)))
 
     if manifest.least_lone_defect is not None:
         candidates.append(clearly_below(manifest.least_lone_defect))
@@ -134,9 +144,13 @@ def _reject_above(manifest: Manifest, good: str, limits: Limits) -> float:
 def fit_thresholds(manifest: Manifest, limits: Limits) -> Thresholds:
     """Passes and rejects as much as the limits allow, by the manifest's held-out scores."""
     good = manifest.good
+    rest_below = None
+    if good is not None and limits.tolerances:
+        rest_below = _pass_below(manifest, good, limits, partial(_local_score, manifest))
     return Thresholds(
         time=now(),
         limits=limits,
         pass_below=None if good is None else _pass_below(manifest, good, limits),
         reject_above=0.0 if good is None else _reject_above(manifest, good, limits),
+        rest_below=rest_below,
     )

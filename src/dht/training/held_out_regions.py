@@ -47,10 +47,10 @@ def _size_errors(held_out: list[HeldOut], outlined: list[str]) -> dict[str, Size
                 ratios = drawn["length"] / found["length"], drawn["area"] / max(found["area"], 0.1)
                 excess[found["label"]].append(ratios)
     return {
-        label: SizeError(length=max(0, length - 1), area=max(0, area - 1))
+        label: SizeError(length=length, area=area)
         for label, ratios in excess.items()
         if len(ratios) >= LEAST_MATCHED
-        for length, area in [np.quantile(ratios, USUAL, 0).round(3).tolist()]
+        for length, area in [(np.quantile(ratios, USUAL, 0) - 1).clip(0).round(3).tolist()]
     }
 
 

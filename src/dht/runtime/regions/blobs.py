@@ -1,15 +1,20 @@
 """Defects on the canvas, before they are measured."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
+from dht.core.geometry import Roi
 from dht.core.presets import PATCH
+from dht.runtime.regions.measure import Placed
 
 Window = tuple[slice, slice]
 GAP = np.ones((9, 9), np.uint8)  # pieces that lie nearer than this are one defect
+HALO = 2  # patches about a defect that it warms too
+MEASURED_PIXELS = 192 * 192  # a mask is enlarged towards the image's own pixels up to this
 MOST = 100  # regions in one image
 
 
@@ -22,11 +27,35 @@ class Blob:
 
     def patches(self, grid: tuple[int, ...]) -> np.ndarray:
         """How many of its pixels lie in each patch."""
+        (rows, cols), counts = self.window, np.zeros(grid, int)
+        top, left = rows.start // PATCH, cols.start // PATCH
+        margins = rows.start % PATCH, -rows.stop % PATCH, cols.start % PATCH, -cols.stop % PATCH
+        mask = cv2.copyMakeBorder((self.field > 0).view(np.uint8), *margins, cv2.BORDER_CONSTANT)
+        sums = np.diff(np.diff(cv2.integral(mask)[::PATCH, ::PATCH], axis=0))
+        counts[top : top + sums.shape[0], left : left + sums.shape[1]] = sums
+        return counts
+
+    def reaching(self, others: Sequence["Blob"]) -> "Blob":
+        """The same defect, which may reach as far as these do."""
         rows, cols = (
-            (at + side.start) // PATCH
-            for at, side in zip(np.nonzero(self.field > 0), self.window, strict=True)
+            slice(min(side.start for side in sides), max(side.stop for side in sides))
+            for sides in zip(*(blob.window for blob in (self, *others)), strict=True)
         )
-        return np.bincount(rows * grid[1] + cols, minlength=grid[0] * grid[1]).reshape(grid)
+        outer = np.zeros((rows.stop - rows.start, cols.stop - cols.start), bool)
+        field, back = outer - np.float32(1), (slice(-rows.start, 0), slice(-cols.start, 0))
+        field[within(self.window, back)] = self.field
+        for blob in (self, *others):
+            outer[within(blob.window, back)] |= blob.outer
+        return Blob((rows, cols), field, outer, self.is_exact)
+
+    def placed(self, field: np.ndarray, area: Roi, zoom: np.ndarray) -> Placed:
+        """Where a field of its shape is above 0, in an image whose `area` the canvas shows."""
+        corner = (area.x, area.y) + zoom * (self.window[1].start, self.window[0].start)
+        extent, scale = zoom * field.shape[::-1], math.sqrt(zoom.prod())
+        pixel = min(scale, max(1, math.sqrt(extent.prod() / MEASURED_PIXELS)))
+        shape = np.maximum(1, (extent / pixel).round()).astype(int)
+        resized = cv2.resize(field, shape.tolist())
+        return Placed(resized >= min(1e-6, resized.max()), tuple(corner), tuple(extent / shape))
 
 
 def around(window: Window, margin: int, shape: tuple[int, ...]) -> Window:

@@ -13,13 +13,13 @@ CANDIDATES = 3000
 
 
 def boxed(
-    marks: np.ndarray, reach: np.ndarray, *, is_defective: bool
+    marks: np.ndarray, reach: np.ndarray, *, at_least_one: bool
 ) -> Iterator[tuple[int, float, np.ndarray]]:
     """Each box's class number, its score, and x0, y0, x1, y1 on the canvas; the surest first.
 
     A box is the mean of all that agree with the best of them.
     """
-    found = np.flatnonzero(marks >= min(LEAST, marks.max() if is_defective else 1))
+    found = np.flatnonzero(marks >= min(LEAST, marks.max() if at_least_one else 1))
     found = found[np.argsort(-marks.ravel()[found], kind="stable")[:CANDIDATES]]
     classes, rows, cols = np.unravel_index(found, marks.shape)
     scores, centres = marks[classes, rows, cols], np.stack([cols, rows, cols, rows], 1) + 0.5

@@ -18,6 +18,8 @@ def _apart(pixels: np.ndarray, is_suspect: np.ndarray) -> np.ndarray:
     size = max(1, width // SHRINK), max(1, height // SHRINK)
     small = np.atleast_3d(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
     hole = cv2.resize(is_suspect.view(np.uint8), size, interpolation=cv2.INTER_NEAREST)
+    if (points := cv2.findNonZero(hole)) is not None:  # a large defect's edge is the most suspect
+        cv2.fillConvexPoly(hole, cv2.convexHull(points), 1)
     weight = (1.0001 - hole[..., None]).astype(np.float32)
     depth = min(float(cv2.distanceTransform(hole, cv2.DIST_L1, 3).max()), max(size))
     reach = 2 * int(max(3, depth)) + 1

@@ -52,11 +52,11 @@ def _views(is_marked: np.ndarray) -> Iterator[tuple[Window, Window]]:
 
 
 def outlined(
-    canvas: np.ndarray, marks: np.ndarray, refiner: Engine, *, is_defective: bool
+    canvas: np.ndarray, marks: np.ndarray, refiner: Engine, *, at_least_one: bool
 ) -> Iterator[tuple[int, Blob]]:
-    """Each with its class's number in `marks`. A defective part shows its likeliest place."""
+    """Each with its class's number in `marks`."""
     total = marks.sum(0)
-    is_marked = grown(total > min(MARKED, total.max() / 2 if is_defective else 1), 1)
+    is_marked = grown(total > min(MARKED, total.max() / 2 if at_least_one else 1), 1)
     if not is_marked.any():
         return
     logits = np.full(canvas.shape[:2], NOTHING)
@@ -66,7 +66,7 @@ def outlined(
     window = in_pixels(bounds(is_marked))
     is_near = is_marked[bounds(is_marked)].repeat(PATCH, 0).repeat(PATCH, 1)
     logits = np.where(is_near, logits[window], NOTHING)
-    if is_defective and (highest := cv2.minMaxLoc(logits)[1]) < DOUBT:
+    if at_least_one and (highest := cv2.minMaxLoc(logits)[1]) < DOUBT:
         logits += np.float32(DOUBT - highest)
 
     by_class: dict[int, np.ndarray] = {}

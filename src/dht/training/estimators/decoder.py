@@ -79,7 +79,11 @@ def _with_dropout(x: Tensor, mean: Tensor) -> Tensor:
 def steps_for(examples: list[Example]) -> int:
     """More for more drawn images, and for larger ones."""
     drawn = {each.row for each in examples if each.targets.positives.any()}
-    return int(np.clip(1.2 * np.sqrt(len(drawn) * examples[0].targets.marks[0].size) + 1.5 * len(drawn), *STEPS))
+    return int(
+        np.clip(
+            1.2 * np.sqrt(len(drawn) * examples[0].targets.marks[0].size) + 1.5 * len(drawn), *STEPS
+        )
+    )
 
 
 def fit_decoder(

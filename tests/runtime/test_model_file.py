@@ -7,6 +7,7 @@ import pytest
 from helpers import FIXTURES, damaged, picture
 
 import dht
+from dht.export.writer import export
 from dht.runtime.model_file import HEAD, MANIFEST, MAX_BYTES, ModelFile
 
 
@@ -17,10 +18,11 @@ def test_a_saved_model_is_the_same_model(model, model_path):
 
 
 @pytest.mark.parametrize("engine", ["openvino", "onnxruntime"])
-def test_a_model_of_format_1_keeps_its_answers(engine):
+@pytest.mark.parametrize("stored", ["format-1", "format-2"])
+def test_a_model_of_a_released_format_keeps_its_answers(engine, stored):
     """The fixture is what users have stored. It is never made again."""
-    model = dht.load(FIXTURES / "format-1.dht", engine)
-    for name, expected in json.loads((FIXTURES / "format-1.json").read_text()).items():
+    model = dht.load(FIXTURES / f"{stored}.dht", engine)
+    for name, expected in json.loads((FIXTURES / f"{stored}.json").read_text()).items():
         result = model.predict_one(FIXTURES / name).to_dict()
         for field, value in expected.items():
             if field == "reason":  # words for people
@@ -29,6 +31,18 @@ def test_a_model_of_format_1_keeps_its_answers(engine):
                 name,
                 field,
             )
+
+
+@pytest.mark.parametrize("stored", ["format-1", "format-2"])
+def test_a_model_of_a_released_format_gives_regions_but_takes_no_tolerances(stored, tmp_path):
+    old = dht.load(FIXTURES / f"{stored}.dht")
+    result = old.predict_one(FIXTURES / "stain.png")
+    x0, y0, x1, y1 = result.regions[0]["box"]
+    assert result.regions[0]["label"] == "stain"
+    assert x0 <= result.peak["x"] <= x1 and y0 <= result.peak["y"] <= y1
+    with pytest.raises(dht.DHTError, match="Train it again"):
+        old.with_limits(tolerances={"classes": {"stain": {"max_count": 1}}})
+    assert export(old, tmp_path / "old.onnx", [str(FIXTURES / "stain.png")]) == 1
 
 
 def test_a_model_of_format_1_keeps_its_hash_and_its_thresholds_through_a_change(tmp_path):

@@ -18,7 +18,7 @@ SKETCH = 256  # pixels a side, at most, in which a region is laid over a zone
 
 class Finding(NamedTuple):
     grade: int
-    reason: str | None  # None where the region's class is not tolerated at all
+    reason: str
 
 
 def local_score(anomaly_score: float, marked: float) -> float:
@@ -77,7 +77,7 @@ def findings(
         for number in np.flatnonzero(touches).tolist():
             (where, classes), label = places[number], region["label"]
             if label not in classes:
-                found.append(Finding(OVER, f"{label}{where}, none allowed" if where else None))
+                found.append(Finding(OVER, f"{label}{where}, none allowed"))
                 continue
             counts[number, label] += 1
             sizes = _sizes(region, classes[label], per_px, unit)
@@ -87,7 +87,7 @@ def findings(
         if (most := classes[label].max_count) is not None:
             grade = OVER if count > most else WITHIN
             found.append(Finding(grade, f"{count} × {label}, limit {most}{where}"))
-    return sorted(found, key=lambda finding: (-finding.grade, finding.reason is None))
+    return sorted(found, key=lambda finding: -finding.grade)
 
 
 def is_within(regions: Sequence[Region], tolerances: Tolerances, mm_per_px: float | None) -> bool:

@@ -83,7 +83,7 @@ class Rule:
         found = acceptance.findings(counted, self.tolerances, self.mm_per_px)
         grade, said = found[0] if found else (acceptance.WITHIN, "only in ignored zones")
         if grade == acceptance.OVER:
-            return decision, said or reason
+            return decision, said
         if grade == acceptance.DOUBTFUL:
             return "review", f"{said}: too close to tell"
         limits, below = self.thresholds.limits, self.thresholds.rest_below

@@ -57,7 +57,10 @@ def _with_corrections(pictures: list[Picture], log: Path, good: str | None) -> l
         if answer := latest.get(picture.digest):
             classes.append(label := _spelling(answer.sample.label, classes, good))
             moved += picture.digest in known and label != picture.sample.label
-            picture = replace(picture, sample=replace(picture.sample, label=label))
+            kept = picture.sample.annotations if label == picture.sample.label else ()
+            drawn = answer.sample.annotations or kept
+            sample = replace(picture.sample, label=label, annotations=drawn)
+            picture = replace(picture, sample=sample)
         relabelled.append(picture)
     progress.note(f"Answers given in review added {len(added):,} images, and relabelled {moved:,}.")
     return relabelled

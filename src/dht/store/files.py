@@ -4,16 +4,14 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from dht.core.errors import DHTError
 from dht.core.result import Decision
 from dht.store.database import Database
 from dht.store.deliveries import STATION
+from dht.store.locks import held
 from dht.store.records import legible
 
 
@@ -77,18 +75,13 @@ class FileAccount:
             self._take_over(results)
             yield
 
-    @contextmanager
-    def _lock(self, source: str) -> Iterator[None]:
+    def _lock(self, source: str) -> AbstractContextManager[None]:
         name = hashlib.sha256(source.encode()).hexdigest()[:12]
-        try:
-            held = FileLock(f"{self.db.path.resolve()}.{name}.lock").acquire(timeout=1)
-        except Timeout as error:
-            raise DHTError(
-                f"another `dht watch` on the log {self.db.path} is watching {source}. "
-                "Stop it, or give this one a --log of its own."
-            ) from error
-        with held:
-            yield
+        return held(
+            f"{self.db.path.resolve()}.{name}.lock",
+            f"another `dht watch` on the log {self.db.path} is watching {source}. "
+            "Stop it, or give this one a --log of its own.",
+        )
 
     def _take_over(self, results: Path | None) -> None:
         under = os.fsencode(os.path.join(self.folder, ""))  # noqa: PTH118 (for the last slash)

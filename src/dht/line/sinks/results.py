@@ -11,12 +11,10 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from dht.core import storage
-from dht.core.errors import DHTError
 from dht.line.sinks import Delivery
 from dht.store.files import Stamp
+from dht.store.locks import held
 
 
 class ResultsFile:
@@ -28,13 +26,8 @@ class ResultsFile:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        try:
-            held = FileLock(f"{self.path.resolve()}.lock").acquire(timeout=1)
-        except Timeout as error:
-            raise DHTError(
-                f"another `dht` program is writing to {self.path}. Stop it, or name another file."
-            ) from error
-        with held:
+        refusal = f"another `dht` program is writing to {self.path}. Stop it, or name another file."
+        with held(f"{self.path.resolve()}.lock", refusal):
             self.path.touch()
             yield
 

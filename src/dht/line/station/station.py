@@ -3,12 +3,10 @@
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from dht.core.errors import DHTError
 from dht.data.names import match
@@ -32,6 +30,7 @@ from dht.runtime.model import Model, load
 from dht.store.database import LogError
 from dht.store.deliveries import STATION
 from dht.store.files import FileAccount
+from dht.store.locks import held
 from dht.store.log import Log
 from dht.store.records import Tags
 
@@ -178,14 +177,9 @@ def opened(path: Path, file: StationFile) -> Iterator[Station]:
         yield Station(file, inspector, cameras, folders, server)
 
 
-@contextmanager
-def _claimed(file: StationFile) -> Iterator[None]:
-    try:
-        held = FileLock(f"{file.log.path.resolve()}.{file.name}.lock").acquire(timeout=1)
-    except Timeout as error:
-        raise DHTError(
-            f"a station called '{file.name}' is running on the log {file.log.path}. "
-            "Stop it, or give this one another name."
-        ) from error
-    with held:
-        yield
+def _claimed(file: StationFile) -> AbstractContextManager[None]:
+    return held(
+        f"{file.log.path.resolve()}.{file.name}.lock",
+        f"a station called '{file.name}' is running on the log {file.log.path}. "
+        "Stop it, or give this one another name.",
+    )

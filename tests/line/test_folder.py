@@ -205,6 +205,17 @@ def test_another_results_file_or_name_for_the_folder_repeats_nothing(start, fold
     assert column(log, "decision") == ["pass"]
 
 
+def test_a_file_that_is_sorted_during_the_first_look_is_not_missed(start, folder, tmp_path, log):
+    (folder / "a.png").write_bytes(GOOD)
+    start(sort=tmp_path / "sorted").folder.step()  # and stops before it is sorted
+    watcher = start(sort=tmp_path / "sorted")
+    is_known = watcher.folder.arrivals.is_known
+    watcher.folder.arrivals.is_known = lambda *file: watcher.deliver() or is_known(*file)
+    for _ in range(3):
+        watcher.folder.arrivals.look()
+    assert not watcher.folder.arrivals.missed
+
+
 def test_hot_folders_share_a_log_unless_they_overlap(start, folder, tmp_path, log):
     (other := tmp_path / "other").mkdir()
     (folder / "a.png").write_bytes(GOOD)

@@ -56,7 +56,7 @@ class Arrivals:
                 waiting[path] = file
             elif not file and (before == stamp if before else self.is_known(path, stamp)):
                 done[path] = stamp
-            else:
+            elif self._has_looked or Stamp.of(path):  # or else an earlier run's, just sorted away
                 if file and not file.may_be_judged and _was_overwritten(path, file, stamp):
                     missed.append(f"{path} was overwritten before it could be judged.")
                 was_here = file.was_here if file else bool(before) or not self._has_looked

@@ -42,7 +42,9 @@ def trained(level, folder):
     from dht.training import pipeline
 
     rng, samples = np.random.default_rng(0), []
-    for number, kind in enumerate(["good"] * GOOD + ["scratch", "pit"] * TAUGHT * (level != "good")):
+    for number, kind in enumerate(
+        ["good"] * GOOD + ["scratch", "pit"] * TAUGHT * (level != "good")
+    ):
         path, shapes = folder / f"{number}.png", {}
         if kind == "good":
             image = surface("good", rng, (SIDE, SIDE))

@@ -31,7 +31,8 @@ class Blob:
         top, left = rows.start // PATCH, cols.start // PATCH
         margins = rows.start % PATCH, -rows.stop % PATCH, cols.start % PATCH, -cols.stop % PATCH
         mask = cv2.copyMakeBorder((self.field > 0).view(np.uint8), *margins, cv2.BORDER_CONSTANT)
-        sums = np.diff(np.diff(cv2.integral(mask)[::PATCH, ::PATCH], axis=0))
+        running = cv2.integral(mask)[::PATCH, ::PATCH]
+        sums = running[1:, 1:] - running[:-1, 1:] - running[1:, :-1] + running[:-1, :-1]
         counts[top : top + sums.shape[0], left : left + sums.shape[1]] = sums
         return counts
 
@@ -48,13 +49,13 @@ class Blob:
             outer[within(blob.window, back)] |= blob.outer
         return Blob((rows, cols), field, outer, self.is_exact)
 
-    def placed(self, field: np.ndarray, area: Roi, zoom: np.ndarray) -> Placed:
-        """Where a field of its shape is above 0, in an image whose `area` the canvas shows."""
+    def placed(self, area: Roi, zoom: np.ndarray) -> Placed:
+        """In an image whose `area` the canvas shows."""
         corner = (area.x, area.y) + zoom * (self.window[1].start, self.window[0].start)
-        extent, scale = zoom * field.shape[::-1], math.sqrt(zoom.prod())
+        extent, scale = zoom * self.field.shape[::-1], math.sqrt(zoom.prod())
         pixel = min(scale, max(1, math.sqrt(extent.prod() / MEASURED_PIXELS)))
         shape = np.maximum(1, (extent / pixel).round()).astype(int)
-        resized = cv2.resize(field, shape.tolist())
+        resized = cv2.resize(self.field, shape.tolist())
         return Placed(resized >= min(1e-6, resized.max()), tuple(corner), tuple(extent / shape))
 
 
@@ -97,8 +98,12 @@ def pieces(
 ) -> Iterator[tuple[Window, np.ndarray]]:
     """The connected ones, largest first: each one's window, and its mask in that window."""
     linked = cv2.dilate(mask.view(np.uint8), GAP) if bridge else mask.view(np.uint8)
-    _, numbers, boxes, _ = cv2.connectedComponentsWithStats(linked)
-    for number in (1 + np.argsort(-boxes[1:, 4], kind="stable")[: 4 * MOST]).tolist():
-        x, y, width, height = boxes[number, :4].tolist()
+    edges, nesting = cv2.findContours(linked, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    outer = [(cv2.boundingRect(e), e[0, 0]) for at, e in enumerate(edges) if nesting[0, at, 3] < 0]
+    outer.sort(key=lambda each: -each[0][2] * each[0][3])
+    for (x, y, width, height), (across, down) in outer[: 4 * MOST]:
         window = around((slice(y, y + height), slice(x, x + width)), margin, mask.shape)
-        yield window, (numbers[window] == number) & mask[window]
+        filled = linked[window].copy()
+        seed = int(across - window[1].start), int(down - window[0].start)
+        cv2.floodFill(filled, None, seed, 2, flags=8)
+        yield window, (filled == 2) & mask[window]

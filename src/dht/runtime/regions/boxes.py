@@ -8,7 +8,7 @@ import numpy as np
 from dht.core.presets import PATCH
 from dht.runtime.regions.blobs import MOST
 
-LEAST, SAME, AGREEING = 0.12, 0.4, 0.5  # a probability; and two overlaps, as IoU
+LEAST, SAME, AGREEING = 0.08, 0.4, 0.7  # a probability; and two overlaps, as IoU
 CANDIDATES = 3000
 
 

@@ -15,12 +15,12 @@ from dht.runtime.manifest import Manifest, Scores
 from dht.runtime.regions.blobs import HALO, MOST, Blob, around, grown
 from dht.runtime.regions.boxes import boxed
 from dht.runtime.regions.contrast import standing_out
-from dht.runtime.regions.measure import region_of, size_of
+from dht.runtime.regions.measure import Placed, region_of, size_of
 from dht.runtime.regions.refined import outlined
 from dht.runtime.regions.warmth import Warmth
 
 UNSEEN = 0.05  # the decoder's probability below which it has no place to show
-SURE_BOX = 0.3  # the score from which a box with a clear outline is surely a defect
+LIKELY = 0.3  # the decoder's score from which a place with an outline is a defect
 LEAST_ERROR, EDGE_ERROR = 0.1, 1.0  # a share of a size; and canvas pixels to each side
 
 
@@ -79,8 +79,14 @@ class Finder:
 
     def _add_outlined(self, refiner: Engine) -> None:
         names, marks, must = self._drawn("outlines")
-        for number, blob in outlined(self.canvas, marks, refiner, at_least_one=must):
-            self._add(names[number], marks[number][blob.patches(self.grid) > 0].max(), blob)
+        found = [
+            Found(names[number], marks[number][blob.patches(self.grid) > 0].max(), blob)
+            for number, blob in outlined(self.canvas, marks, refiner, at_least_one=must)
+        ]
+        best = max((each.score for each in found), default=0)
+        for each in found:
+            if each.score >= max(LIKELY, best / 2) or (must and each.score == best):
+                self._add(*each)
 
     def _add_boxed(self) -> None:
         """Where parts can pass, sizes may decide, so an outline is sought in each box."""
@@ -98,7 +104,7 @@ class Finder:
             for blob in new:
                 sums = (marks * blob.patches(self.grid)).sum((1, 2))
                 share = sums[number] / max(sums.sum(), 1e-9)
-                self._add(names[number], share * min(1, score / SURE_BOX), blob)
+                self._add(names[number], share * min(1, score / LIKELY), blob)
 
     def _add_undrawn(self) -> None:
         scores, drawn = self.scores, len(self.found)
@@ -121,10 +127,9 @@ class Finder:
     def _measured(self, found: Found, area: Roi) -> Region:
         blob, (height, width) = found.blob, self.canvas.shape[:2]
         zoom = np.array([area.width / width, area.height / height])
-        size = size_of(blob.placed(blob.field, area, zoom))
-        widest = size
-        if (blob.outer != (blob.field > 0)).any():
-            widest = size_of(blob.placed(blob.outer - np.float32(0.5), area, zoom))
+        size = size_of(blob.placed(area, zoom))
+        is_sharp = np.array_equal(blob.outer, blob.field > 0)
+        widest = size if is_sharp else size_of(Placed(blob.outer, pixel=tuple(zoom)))
         edge = math.sqrt(zoom.prod()) * (EDGE_ERROR if blob.is_exact else PATCH / 2)
         length_error = max(widest.length - size.length, 2 * edge, LEAST_ERROR * size.length)
         area_error = max(widest.area - size.area, edge * size.length, LEAST_ERROR * size.area)

@@ -29,6 +29,8 @@ class Size(NamedTuple):
 def _joined(mask: np.ndarray) -> np.ndarray:
     """With a line from each piece to the nearest larger one, so that one outline holds them."""
     pieces = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
+    if len(pieces) == 1:
+        return mask
     first, *others = (p[:: 1 + len(p) // 200, 0] for p in sorted(pieces, key=len, reverse=True))
     while others:
         rest = np.concatenate(others).astype(np.float32)

@@ -64,8 +64,8 @@ def outlined(
         drawn = refiner(refiner_input(canvas[in_pixels(view)], marks[:, *view])[None])[0][0, 0]
         logits[in_pixels(view)][in_pixels(kept)] = drawn[in_pixels(kept)]
     window = in_pixels(bounds(is_marked))
-    is_near = is_marked[bounds(is_marked)].repeat(PATCH, 0).repeat(PATCH, 1)
-    logits = np.where(is_near, logits[window], NOTHING)
+    logits.reshape(total.shape[0], PATCH, -1, PATCH).swapaxes(1, 2)[~is_marked] = NOTHING
+    logits = logits[window]
     if at_least_one and (highest := cv2.minMaxLoc(logits)[1]) < DOUBT:
         logits += np.float32(DOUBT - highest)
 

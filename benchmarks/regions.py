@@ -1,4 +1,4 @@
-"""Regions beside a U-Net, on the suite and on generated flaws. It rewrites docs/region-benchmarks.md.
+"""Regions beside a U-Net, and on generated flaws. It rewrites docs/region-benchmarks.md.
 
     python -m benchmarks.regions [--only dht unet sizes speed]
 

@@ -2,8 +2,11 @@ import cv2
 import numpy as np
 import pytest
 from pycocotools import mask as rle
+from scipy.special import expit
 
+from dht.runtime.manifest import Scores
 from dht.runtime.regions.boxes import boxed
+from dht.runtime.regions.find import Finder
 from dht.runtime.regions.measure import Placed, size_of
 from dht.runtime.regions.refined import _views
 
@@ -45,6 +48,19 @@ def test_a_ragged_edge_and_small_holes_add_no_length():
     assert size_of(Placed(mask)).length == pytest.approx(105, rel=0.06)
 
 
+def test_a_net_of_cracks_is_as_long_as_all_its_lines():
+    mask = np.zeros((203, 203), bool)
+    mask[1::40, 1:-1] = mask[1:-1, 1::40] = True
+    assert size_of(Placed(mask)).length == pytest.approx(2400, rel=0.05)
+
+
+def test_a_field_of_specks_is_outlined_as_a_whole():
+    mask = np.zeros((400, 400), bool)
+    mask[::5, ::5] = True
+    size = size_of(Placed(mask))
+    assert (size.area, np.ptp(size.polygon, axis=0).tolist()) == (6400, [396, 396])
+
+
 def test_the_pieces_of_a_broken_scratch_are_measured_as_one():
     mask = drawn(cv2.line, (20, 50), (219, 50), 1, 1)
     mask[:, 80:86] = mask[:, 150:155] = False
@@ -82,3 +98,36 @@ def test_patches_that_agree_give_one_box_for_each_class():
         (0, 0.9, [24, 24, 56, 56]),
         (1, 0.5, [24, 24, 56, 56]),
     ]
+
+
+@pytest.mark.parametrize(
+    "drawn_as", [{}, {"pit": "outlines"}, {"pit": "boxes", "scratch": "outlines"}]
+)
+def test_any_maps_give_regions_within_the_image(model, drawn_as):
+    manifest, rng = (
+        model.manifest.model_copy(update={"drawn_as": drawn_as}),
+        np.random.default_rng(0),
+    )
+    width, height = manifest.preprocessing.size
+    grid = height // 16, width // 16
+
+    def noise(*shape):
+        spread, level = rng.choice((0, 0.3, 3)), rng.choice((-9, 0, 1))
+        return (level + spread * rng.standard_normal(shape)).astype(np.float32)
+
+    for _ in range(60):
+        outputs = {"anomaly_map": noise(*grid), "class_maps": expit(noise(2, *grid))}
+        if "boxes" in drawn_as.values():
+            half, offset = np.exp(noise(2, *grid)), noise(2, *grid)
+            outputs["boxes"] = np.concatenate([half - offset, half + offset])
+        image = dict(zip(("height", "width"), rng.choice((1, 96, 700), 2).tolist(), strict=True))
+        label = str(rng.choice(manifest.labels))
+        scores = Scores(label=label, confidence=1, defect_score=1, novelty=0, image=image)
+        refiner = (lambda x: [noise(1, 1, *x.shape[2:])]) if drawn_as else None
+        finder = Finder(manifest, noise(height, width, 1), outputs, scores)
+        found = finder.scored(refiner, with_rest=True)
+        assert found.regions or label == "good"
+        for region in found.regions:
+            x0, y0, x1, y1 = region["box"]
+            assert 0 <= x0 <= x1 <= image["width"] and 0 <= y0 <= y1 <= image["height"]
+            assert 0 <= region["score"] <= 1 and len(region["polygon"]) > 2

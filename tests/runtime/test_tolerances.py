@@ -26,7 +26,9 @@ def region(label="scratch", length=10, x=10, area=20, score=0.95):
 def decide(model):
     scaled = model.with_manifest(mm_per_px=0.1)
     scores, _ = model.measure(picture("scratch", 700)[..., None], None, "latency", "f32")
-    scores = scores.model_copy(update={"novelty": 0.5, "rest_score": -20, "defect_score": 20})
+    scores = scores.model_copy(
+        update={"novelty": 0.5, "rest_score": -20, "nearby": [], "defect_score": 20}
+    )
 
     def under(tolerances, *regions, **changes):
         changes = {"regions": list(regions), "label": regions[0]["label"]} | changes
@@ -62,6 +64,8 @@ def test_every_region_counts(decide):
         {"rest_score": 1.0},
         {"rest_score": None},
         {"rest_score": float("nan")},
+        {"nearby": [region(x=30)]},
+        {"image": {"height": 80, "width": 80, "aspect": 1}},
         {"novelty": 3},
         {"label": "anomaly"},
         {"regions": [region(score=0.6)]},
@@ -74,7 +78,7 @@ def test_a_doubt_about_the_rest_keeps_a_tolerable_part_from_passing(decide, doub
 
 def test_a_zone_is_ignored_only_for_what_lies_wholly_in_it(decide):
     ignoring = {"zones": [{"name": "label", "polygon": LEFT, "ignore": True}]}
-    assert decide(ignoring, region("anomaly", 30), novelty=5)[0] == "pass"
+    assert decide(ignoring, region("anomaly", 30), novelty=5, nearby=[region()])[0] == "pass"
     assert decide(ignoring, region(length=45))[0] == "reject"
     assert decide(ignoring, region(), region(x=70))[0] == "reject"
 

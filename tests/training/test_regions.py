@@ -114,6 +114,29 @@ def test_a_short_scratch_is_tolerated_but_not_a_long_one_nor_one_beside_damage(m
     assert passed(long) == passed(short, pit=damage) == 0
 
 
+@pytest.mark.parametrize("level", ["good", "labels", "boxes", "mixed"])
+def test_neither_a_faint_tail_nor_a_close_neighbour_hides_behind_a_tolerated_defect(models, level):
+    def line(top, bottom, x=64):
+        return cv2.line(np.zeros((SIDE, SIDE), np.uint8), (x, top), (x, bottom), 1, 2)
+
+    def passed(name, tolerance, **masks):
+        limits = {"unit": "px", "classes": {"anomaly" if level == "good" else name: tolerance}}
+        results = (
+            models[level]
+            .with_limits(tolerances=limits)
+            .predict([showing(n, **masks) for n in range(6)])
+        )
+        return sum(result.decision == "pass" for result in results)
+
+    assert passed("scratch", {"max_length": 50}, scratch=0.35 * line(24, 104) + line(54, 74)) == 0
+    pit, limits = (
+        flaw("pit", 0, 17, (64, 64)),
+        {"max_length": 30, "max_count": 1 + (level != "good")},
+    )
+    assert passed("pit", limits, pit=pit) >= 3
+    assert passed("pit", limits, pit=pit, scratch=line(56, 71, 86)) == 0
+
+
 def test_evaluation_scores_regions_and_counts_escapes_against_the_tolerances(
     models, drawn_test, cli, tmp_path
 ):

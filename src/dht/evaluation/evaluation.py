@@ -23,6 +23,7 @@ from dht.data.layouts import Task, find_samples
 from dht.data.names import good_class, match
 from dht.data.survey import Picture, survey
 from dht.evaluation import metrics
+from dht.evaluation.drawn import shows_all
 from dht.evaluation.leaks import leaked_in, seen_among
 from dht.evaluation.regions import Truth, region_metrics
 from dht.evaluation.verdict import verdict
@@ -83,7 +84,8 @@ class Evaluation:
         """Good, or drawn and within the tolerances. A label alone cannot show the latter."""
         found, rule = np.array([truth == self.good for truth in self.truth], bool), self.model.rule
         for row, drawn in enumerate(self.drawn if rule.tolerances else ()):
-            found[row] |= bool(drawn) and is_within(drawn, rule.tolerances, rule.mm_per_px)
+            is_shown = shows_all(self.samples[row], drawn, self.model.manifest)
+            found[row] |= is_shown and is_within(drawn, rule.tolerances, rule.mm_per_px)
         return found
 
     @cached_property

@@ -65,6 +65,7 @@ class Scores(Frozen):
     anomaly_score: float = 0.0
     image: dict[str, float] = Field(default_factory=dict)  # its size, colour, brightness, focus
     regions: list[Region] = Field(default_factory=list)  # not sought where the part looks good
+    nearby: list[Region] = Field(default_factory=list)  # what may be more of a defect, beside them
     rest_score: float | None = None  # the defect score away from the regions, if it is known
 
 
@@ -74,7 +75,7 @@ class HeldOut(Frozen):
     label: str
     part: int
     scores: Scores
-    drawn: list[Region] = Field(default_factory=list)  # what the data marks in it
+    drawn: list[Region] = Field(default_factory=list)  # its defects, if all of them are drawn
 
 
 class Network(Frozen):

@@ -15,7 +15,7 @@ from dht.core.errors import ImageError
 from dht.core.parallel import cores, ordered_map
 from dht.core.records import Drift
 from dht.core.result import Prediction
-from dht.data.decode import Source, decode, name_of
+from dht.data.decode import Source, decode, name_of, within_memory
 from dht.data.files import find_images
 from dht.data.preprocess import measures
 from dht.runtime import engines, tiling
@@ -117,7 +117,9 @@ class Model:
     ) -> Prediction:
         """The result for pixels from `decode`. Raises ImageError if they do not suit the model."""
         preprocessing = self.manifest.preprocessing
-        scores, outputs = self.measure(pixels, name, mode, precision)
+        scores, outputs = self.measure(
+            pixels, name, mode, precision, with_rest=bool(self.rule.tolerances)
+        )
         heatmap = outputs["heatmap"]
         peak = peak_of(np.nan_to_num(heatmap), preprocessing.area(*pixels.shape[:2]))
         return result_of(
@@ -130,8 +132,10 @@ class Model:
         name: str | None,
         mode: engines.Mode,
         precision: engines.Precision | None = None,
+        *,
+        with_rest: bool = True,
     ) -> tuple[Scores, Outputs]:
-        """All of `score` that comes before the decision."""
+        """All of `score` that comes before the decision. Only tolerances need `with_rest`."""
         preprocessing = self.manifest.preprocessing
         canvas = preprocessing.canvas(pixels, name)
         image = measures(pixels.shape[0], pixels.shape[1], preprocessing.colour(pixels))
@@ -143,10 +147,16 @@ class Model:
         if not (scores and self._drift and is_settled(self.rule, scores, self._drift)):
             outputs = self._run(canvas, mode, precision or "f32")
             scores = scores_of(self.manifest.labels, outputs, image)
-        return self.with_regions(scores, canvas, outputs, mode), outputs
+        with within_memory(name):
+            return self.with_regions(scores, canvas, outputs, mode, with_rest), outputs
 
     def with_regions(
-        self, scores: Scores, canvas: np.ndarray, outputs: Outputs, mode: engines.Mode
+        self,
+        scores: Scores,
+        canvas: np.ndarray,
+        outputs: Outputs,
+        mode: engines.Mode,
+        with_rest: bool,
     ) -> Scores:
         """None are sought in a part that passes as it is."""
         if self.rule.decide(scores)[0] == "pass" or not all(
@@ -154,7 +164,7 @@ class Model:
         ):
             return scores
         refiner = self.engine(REFINER, mode) if REFINER in self.file.members else None
-        return Finder(self.manifest, canvas, outputs, scores).scored(refiner)
+        return Finder(self.manifest, canvas, outputs, scores).scored(refiner, with_rest=with_rest)
 
     @cached_property
     def _drift(self) -> Drift | None:

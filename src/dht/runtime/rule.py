@@ -54,6 +54,7 @@ class Rule:
     def __init__(self, manifest: Manifest) -> None:
         self.good, self.mm_per_px = manifest.good, manifest.mm_per_px
         self.thresholds, self._on_the_image = manifest.thresholds[-1], _on_the_image(manifest)
+        self.sides = {"height": manifest.sizes.height, "width": manifest.sizes.width}
         self.tolerances = self.thresholds.limits.tolerances
         self.clauses = [*self._on_the_image, *_on_the_scores(manifest)]
 
@@ -82,6 +83,8 @@ class Rule:
         counted = acceptance.not_ignored(scores.regions, self.tolerances)
         found = acceptance.findings(counted, self.tolerances, self.mm_per_px)
         grade, said = found[0] if found else (acceptance.WITHIN, "only in ignored zones")
+        if not all(low <= scores.image[side] <= high for side, (low, high) in self.sides.items()):
+            return "review", "not of the training images' size, so its defects cannot be measured"
         if grade == acceptance.OVER:
             return decision, said
         if grade == acceptance.DOUBTFUL:
@@ -94,6 +97,8 @@ class Rule:
         is_unshown = scores.label not in (self.good, *(each["label"] for each in scores.regions))
         if is_unfamiliar or is_unsure or is_unshown:
             return "review", f"{said}, but it may be another kind of defect"
+        if acceptance.not_ignored(scores.nearby, self.tolerances):
+            return "review", f"{said}, but there may be more beside it"
         if below is None or scores.rest_score is None or not scores.rest_score < below:
             return "review", f"{said}, but the rest of the part is not surely good"
         return "pass", f"within tolerance: {said}"

@@ -27,8 +27,8 @@ def audit(data: str | os.PathLike[str], options: Options, *, quick: bool = False
     findings += left_out(dataset.unlabelled)
     if quick or any(finding.kind in ("refused", "depth") for finding in findings):
         return Audit(findings, None)
-    # Test labels can be wrong too, and this model is not kept.
-    samples = [replace(picture.sample, split=None) for picture in pictures]
+    # Test labels can be wrong too, and this model is not kept. It has no need of drawings.
+    samples = [replace(picture.sample, split=None, annotations=()) for picture in pictures]
     return Audit(findings, pipeline.run(replace(dataset, samples=samples), options).validation)
 
 

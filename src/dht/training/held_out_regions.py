@@ -9,7 +9,7 @@ import torch
 from dht.core import progress
 from dht.core.parallel import ordered_map
 from dht.core.regions import Region
-from dht.evaluation.drawn import drawn_in
+from dht.evaluation.drawn import drawn_in, shows_all
 from dht.models.heads.head import Head
 from dht.runtime.manifest import HeldOut, Scores, SizeError
 from dht.runtime.model import Model
@@ -77,9 +77,12 @@ def with_held_out_regions(
             outputs = _unseen(head, fit, row)(torch.from_numpy(stored)[None].float())
             arrays = {name: outputs[name][0].numpy() for name in manifest.outputs}
             canvas = canvas_of(picture, features.preprocessing)
-            ours = model.with_regions(ours, canvas, arrays, "throughput")
-        drawn = drawn_in(picture.sample, picture.height, picture.width, manifest)
-        return held.model_copy(update={"scores": ours, "drawn": [each.region for each in drawn]})
+            ours = model.with_regions(ours, canvas, arrays, "throughput", with_rest=True)
+        drawn = [
+            e.region for e in drawn_in(picture.sample, picture.height, picture.width, manifest)
+        ]
+        drawn = drawn if shows_all(picture.sample, drawn, manifest) else []
+        return held.model_copy(update={"scores": ours, "drawn": drawn})
 
     with progress.busy("Measuring held-out defects"):
         held_out = list(ordered_map(found, zip(rows, manifest.held_out, strict=True)))

@@ -33,7 +33,8 @@ def with_drift(model: Model, labelled: Labelled) -> Model:
             # Its novelty of a remembered good image is 0, which no new image has.
             pixels = moved(pixels, SHIFT, SHIFT, 0, mirror=True)
         plain, quick = (
-            model.measure(pixels, None, "throughput", way)[0] for way in ("f32", "bf16")
+            model.measure(pixels, None, "throughput", way, with_rest=False)[0]
+            for way in ("f32", "bf16")
         )
         return plain, quick
 

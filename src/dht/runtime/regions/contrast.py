@@ -12,7 +12,7 @@ FAINT = 3.5  # noise levels, down to which a defect is followed
 MARGIN = 2 * PATCH
 
 
-def _apart(pixels: np.ndarray, is_suspect: np.ndarray) -> np.ndarray:
+def less_surroundings(pixels: np.ndarray, is_suspect: np.ndarray) -> np.ndarray:
     """Each pixel less what its surroundings would be without the suspect ones."""
     height, width = is_suspect.shape
     size = max(1, width // SHRINK), max(1, height // SHRINK)
@@ -30,6 +30,11 @@ def _apart(pixels: np.ndarray, is_suspect: np.ndarray) -> np.ndarray:
     return pixels - usual.reshape(pixels.shape)
 
 
+def noise_of(strengths: np.ndarray) -> np.floating:
+    """A standard deviation, from absolute values of which up to a tenth are no noise."""
+    return np.partition(strengths, at := len(strengths) * 9 // 10)[at] / 1.645 + 1e-3
+
+
 def _contrast(apart: np.ndarray, is_suspect: np.ndarray) -> np.ndarray | None:
     """In noise levels, at the finest scale at which something stands out clearly."""
     for sigma, clear in CLEAR:
@@ -38,7 +43,7 @@ def _contrast(apart: np.ndarray, is_suspect: np.ndarray) -> np.ndarray | None:
         others = strength[::3, ::3][~is_suspect[::3, ::3]]
         if len(others) < 20:
             return None
-        noise = np.partition(others, at := len(others) * 9 // 10)[at] / 1.645 + 1e-3
+        noise = noise_of(others)
         if cv2.minMaxLoc(strength, is_suspect.view(np.uint8))[1] > clear * noise:
             return strength / noise
     return None
@@ -71,7 +76,7 @@ def standing_out(canvas: np.ndarray, window: Window, mask: np.ndarray) -> list[B
         is_suspect = np.zeros(canvas[seen].shape[:2], bool)
         top, left = (a.start - b.start for a, b in zip(place, seen, strict=True))
         is_suspect[top : top + mask.shape[0], left : left + mask.shape[1]] = mask
-        contrast = _contrast(_apart(canvas[seen], is_suspect), is_suspect)
+        contrast = _contrast(less_surroundings(canvas[seen], is_suspect), is_suspect)
         found = [] if contrast is None else _blobs(contrast, is_suspect, seen)
         is_cut = any(
             (0 < edge.start >= side.start) or (most > edge.stop <= side.stop)

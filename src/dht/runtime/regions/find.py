@@ -9,6 +9,7 @@ import numpy as np
 from dht.core.geometry import Roi
 from dht.core.presets import PATCH
 from dht.core.regions import Region
+from dht.core.result import ANOMALY
 from dht.runtime.acceptance import local_score
 from dht.runtime.engines import Engine
 from dht.runtime.manifest import Manifest, Scores
@@ -17,6 +18,7 @@ from dht.runtime.regions.boxes import boxed
 from dht.runtime.regions.contrast import standing_out
 from dht.runtime.regions.measure import Placed, region_of, size_of
 from dht.runtime.regions.refined import outlined
+from dht.runtime.regions.surroundings import beside
 from dht.runtime.regions.warmth import Warmth
 
 UNSEEN = 0.05  # the decoder's probability below which it has no place to show
@@ -47,8 +49,8 @@ class Finder:
         self.is_outlined = np.zeros(canvas.shape[:2], bool)
         self.found: list[Found] = []
 
-    def scored(self, refiner: Engine | None) -> Scores:
-        """The scores, with the regions and the score of the rest of the part."""
+    def scored(self, refiner: Engine | None, *, with_rest: bool) -> Scores:
+        """The scores, with the regions and, for tolerances, what lies beside and beyond them."""
         if refiner:
             self._add_outlined(refiner)
         if "boxes" in self.outputs:
@@ -58,8 +60,11 @@ class Finder:
         area = self.manifest.preprocessing.area(int(image["height"]), int(image["width"]))
         found = sorted(self.found, key=lambda each: -each.score)
         regions = [self._measured(each, area) for each in found[:MOST]]
-        rest = self._rest_score() if len(found) < MOST else None
-        return self.scores.model_copy(update={"regions": regions, "rest_score": rest})
+        added: dict[str, object] = {"regions": regions}
+        if with_rest and 0 < len(found) < MOST and "anomaly_map" in self.outputs:
+            nearby = [self._measured(Found(ANOMALY, 0, blob), area) for blob in self._nearby()]
+            added |= {"rest_score": self._rest_score(), "nearby": nearby}
+        return self.scores.model_copy(update=added)
 
     def _add(self, label: str, score: float, blob: Blob) -> None:
         self.found.append(Found(label, score, blob))
@@ -116,9 +121,25 @@ class Finder:
         if is_defective and not drawn and len(self.found) == 1:  # the image's label is the surer
             self.found[0] = Found(scores.label, scores.confidence, self.found[0].blob)
 
-    def _rest_score(self) -> float | None:
-        if "anomaly_map" not in self.outputs:
-            return None
+    def _nearby(self) -> list[Blob]:
+        """What stands out beside the regions. And the regions that the classifier named, where
+        they lie too near another for it to tell the two apart."""
+        is_found, crowd = np.zeros_like(self.is_outlined), np.zeros(self.grid, int)
+        patches = [each.blob.patches(self.grid) > 0 for each in self.found]
+        for each, ours in zip(self.found, patches, strict=True):
+            is_found[each.blob.window] |= (
+                each.blob.outer if each.blob.is_exact else each.blob.field > 0
+            )
+            crowd += grown(ours, HALO)
+        return beside(self.canvas, is_found)[:MOST] + [
+            each.blob
+            for each, ours in zip(self.found, patches, strict=True)
+            if each.label in self.maps
+            and each.label not in self.manifest.drawn_as
+            and crowd[ours].max() > 1
+        ]
+
+    def _rest_score(self) -> float:
         is_rest = ~grown(self.is_covered, HALO)
         anomaly = np.sort(np.r_[0, 0, self.outputs["anomaly_map"][is_rest]])[-2:].mean()
         drawn = sum((self.maps[name] for name in self.manifest.drawn_as), np.zeros(self.grid))

@@ -9,6 +9,7 @@ import numpy as np
 from dht.core.regions import Region
 
 SMOOTHING = 0.7  # pixels by which a polygon may leave the mask's edge
+MOST_PIECES = 40  # more are a field of specks, which is outlined as a whole
 
 
 class Placed(NamedTuple):
@@ -31,6 +32,8 @@ def _joined(mask: np.ndarray) -> np.ndarray:
     pieces = cv2.findContours(mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
     if len(pieces) == 1:
         return mask
+    if len(pieces) > MOST_PIECES:
+        return cv2.fillConvexPoly(mask, cv2.convexHull(np.concatenate(pieces)), 1)
     first, *others = (p[:: 1 + len(p) // 200, 0] for p in sorted(pieces, key=len, reverse=True))
     while others:
         rest = np.concatenate(others).astype(np.float32)
@@ -61,7 +64,7 @@ def size_of(placed: Placed) -> Size:
     course = sum(
         cv2.arcLength(cv2.approxPolyDP(edge, max(width, 2 * scale), True), True) / 2
         for edge in edges
-        if np.ptp(edge, 0).max() > span / 2  # a ring's inner edge counts, and a small hole's not
+        if np.ptp(edge, 0).max() > min(span / 2, 2 * width)  # a loop counts, and a pinhole not
     )
     length = max(span, course) + scale / 2
     corners = cv2.dilate(mask, np.ones((2, 2), np.uint8))
@@ -82,7 +85,7 @@ def region_of(
     polygon = size.polygon.round(1)
     region: Region = {
         "label": label,
-        "score": round(float(score), 4),
+        "score": round(min(1.0, float(score)), 4),
         "polygon": polygon.tolist(),
         "box": [*polygon.min(0).tolist(), *polygon.max(0).tolist()],
         "area": round(float(size.area), 1),

@@ -7,6 +7,7 @@ import numpy as np
 
 from dht.core.presets import ANOMALY_SLOPE, PATCH
 from dht.core.result import ANOMALY
+from dht.data.names import match
 from dht.runtime.manifest import Manifest, Scores
 from dht.runtime.regions.blobs import HALO, Blob, Window, enlarged, grown, in_pixels, pieces, within
 from dht.runtime.regions.contrast import standing_out
@@ -89,4 +90,4 @@ class Warmth:
             if share > 0.5 or not self.manifest.has_anomaly_model:
                 return name, share * self.present[weights > 0].max()
         strength = float(self.anomaly[weights > 0].max()) ** 2
-        return ANOMALY, strength / (1 + strength)
+        return match(ANOMALY, self.manifest.labels) or ANOMALY, strength / (1 + strength)

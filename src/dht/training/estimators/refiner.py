@@ -27,7 +27,10 @@ def _crops(features: Features, labelled: Labelled, fit: DecoderFit) -> list[Crop
     canvas, ours = features.preprocessing, [kind == "outlines" for kind in fit.drawn_as.values()]
     is_good = np.array([labelled.is_good[each.row] for each in fit.examples])
     is_whole = np.array([each.targets.is_whole for each in fit.examples])
-    drawn = evenly(np.flatnonzero(is_whole & ~is_good), IMAGES)
+    is_outlined = np.array([each.targets.positives[ours].any() for each in fit.examples])
+    # An image with a box among its outlines would teach that the box is empty.
+    is_usable = is_whole & ~is_good if (is_whole & is_outlined).any() else is_outlined
+    drawn = evenly(np.flatnonzero(is_usable), IMAGES)
     each_image = min(MOST_FROM_ONE, CROPS // max(1, len(drawn)))
 
     @torch.no_grad()

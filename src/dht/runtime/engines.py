@@ -115,12 +115,12 @@ def compile_graph(
     except Exception as error:  # the engines' errors share no base class
         cause = " ".join(str(error).split())[-200:]
         raise DHTError(f"{name} cannot run this model's graph ({cause}).") from error
-    _return_free_memory()
+    return_free_memory()
     return _in_use.setdefault(key, engine) if digest else engine
 
 
-def _return_free_memory() -> None:
-    """Compiling frees tens of megabytes between lasting blocks, and glibc would keep them."""
+def return_free_memory() -> None:
+    """Loading a model frees tens of megabytes between lasting blocks, and glibc would keep them."""
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(0)
 

@@ -26,6 +26,7 @@ from dht.line.sources import Source, run_together
 from dht.line.sources.folder import HotFolder
 from dht.line.station.cycles import Cycles, capture_of
 from dht.line.station.file import StationFile, refuse
+from dht.runtime.engines import return_free_memory
 from dht.runtime.model import Model, load
 from dht.store.database import LogError
 from dht.store.deliveries import STATION
@@ -168,6 +169,7 @@ def opened(path: Path, file: StationFile) -> Iterator[Station]:
             if each.model
         ]
         del models  # until here, they kept what the golden samples had compiled
+        return_free_memory()
         inspector = Inspector(log, products, couriers, file.log.sample, file.views())
         tags = Tags(lot=file.lot, station=file.name)
         folders = [

@@ -4,14 +4,18 @@ import os
 import sys
 import threading
 import webbrowser
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from dht.cli import line, options
 from dht.core import progress
+
+if TYPE_CHECKING:
+    import numpy as np
 
 DEMO = {"good": 180, "scratch": 24, "pit": 24, "stain": 12}
 
@@ -62,20 +66,26 @@ def workbench(
         line.run_until_stopped([server], bench.inspector, said)
 
 
-def _generate(folder: Path) -> None:
-    """Unsorted, as a camera leaves them. A folder that holds anything is left as it is."""
+def demo_parts() -> Iterator[tuple[str, str, "np.ndarray"]]:
+    """Each one's file name, kind and pixels, unsorted as a camera leaves them."""
     import numpy as np
-    from PIL import Image
 
     from dht.data.synthetic import surface
+
+    rng = np.random.default_rng(0)
+    kinds = rng.permutation([kind for kind, count in DEMO.items() for _ in range(count)])
+    for number, kind in enumerate(kinds.tolist(), 1):
+        yield f"part-{number:04}.png", kind, surface(kind, rng)
+
+
+def _generate(folder: Path) -> None:
+    from PIL import Image
 
     if folder.exists() and any(folder.iterdir()):
         return progress.note(f"{folder} is not empty, so no image was generated.")
     folder.mkdir(parents=True, exist_ok=True)
-    rng = np.random.default_rng(0)
-    kinds = rng.permutation([kind for kind, count in DEMO.items() for _ in range(count)])
-    for number, kind in enumerate(kinds, 1):
-        Image.fromarray(surface(kind, rng)).save(folder / f"part-{number:04}.png")
+    for name, _, pixels in demo_parts():
+        Image.fromarray(pixels).save(folder / name)
 
 
 def _has_a_desktop() -> bool:

@@ -3,7 +3,6 @@
 import os
 import signal
 import sys
-import threading
 from dataclasses import replace
 from functools import cache
 
@@ -82,14 +81,9 @@ def run(task: Task, reporter: Reporter) -> None:
         reporter.send(Report(error=legible(cause_of(error))))
 
 
-def _end_with_the_service() -> None:
-    os.read(sys.stdin.fileno(), 1)  # returns when its end of the pipe closes
-    os._exit(1)
-
-
 if __name__ == "__main__":
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is for the service, which ends its jobs
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
-    asked = Task.model_validate_json(sys.stdin.buffer.readline())
-    threading.Thread(target=_end_with_the_service, daemon=True).start()
+    asked = Task.model_validate_json(sys.stdin.buffer.read())
     run(asked, Reporter(sys.stdout))
+    os._exit(0)  # all is saved, and the reporter's thread may hold the output's lock

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from helpers import save
 
-from dht.app.workbench.workbench import opened
+from dht.app.workbench.workbench import Workbench, opened
+from dht.cli import workbench as command
 from dht.core import storage
 from dht.core.errors import DHTError
 from dht.core.geometry import Box, Polygon
@@ -196,7 +197,7 @@ def test_a_file_that_cannot_be_written_changes_nothing(folder, start, monkeypatc
 
 
 def test_names_stay_text(folder, start):
-    names = {"=1+1.png": "=2+2", " 钢板, größe.png": "'@划痕", "b.png": '<b a="x">,'}
+    names = {"=1+1.png": "=2+2", " 钢板, größe.png": "@划痕", "b.png": '<b a="x">,'}
     images(folder, *names, os.fsdecode(b"\xff.png"))
     app = start()
     for name, label in names.items():
@@ -281,3 +282,14 @@ def test_every_route_needs_the_token_or_our_own_origin(folder, start):
             open_app.client.request(method, open_app.url + path[1:], headers=other).status_code
             == 403
         )
+
+
+def test_the_command_generates_a_demo_only_in_a_new_folder(cli, folder, monkeypatch):
+    said = []
+    monkeypatch.setattr(command, "DEMO", {"good": 2, "pit": 1})
+    monkeypatch.setattr(Workbench, "group_images", lambda _: None)
+    monkeypatch.setattr(command.line, "run_until_stopped", lambda *given: said.append(given[-1]))
+    assert cli("app", folder / "new", "--demo", "--port", 0).code == 0
+    assert len([*folder.glob("new/*.png")]) == 3 and "http://127.0.0.1:" in said[0]
+    assert "not empty" in cli("app", folder, "--demo", "--port", 0).err
+    assert "is not a folder" in cli("app", folder / "absent", "--port", 0).err

@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,7 @@ from helpers import FIXTURES, encoded, picture, save, until, write_set
 import dht
 from dht.app.workbench import comparing, held_out, jobs
 from dht.app.workbench.held_out import HeldOutScores
-from dht.app.workbench.judging import carried_over
+from dht.app.workbench.judging import carried_over, judgement
 from dht.app.workbench.routes import train
 from dht.app.workbench.versions import Versions
 from dht.core.tolerances import Tolerance, Tolerances
@@ -188,3 +189,28 @@ def test_a_job_has_low_priority_and_can_be_cancelled_or_die(app):
     assert "stopped unexpectedly" in until(lambda: job()["error"])
     assert len(app.get("models")["models"]) == 1
     assert app.send("training", mm_per_px=-1).status_code == 422
+
+
+def test_a_job_ends_when_the_service_is_gone():
+    code = "from dht.app.workbench.jobs import *; Reporter(sys.stdout); time.sleep(99)"
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.wait(60) == 1
+
+
+def test_a_tolerated_defect_is_an_escape_unless_it_is_drawn_within_the_tolerance(trained, model):
+    scores = Versions(trained).scores(1)
+    lenient = model.with_limits(tolerances=Tolerances(classes={"pit": Tolerance(max_length=60)}))
+
+    def judged():
+        saved, tried = (scores.validation.under(each) for each in (model, lenient))
+        return judgement(saved, tried, tried.verdict, lambda _: None)
+
+    undrawn = judged()
+    passed = [part.truth for part in undrawn.parts["changed"].first if part.decision == "pass"]
+    assert {*passed} == {"pit"}
+    assert undrawn.figures.escapes["count"] == undrawn.parts["escapes"].count == len(passed)
+    for row in scores.validation.rows:
+        row.drawn = row.scores.regions
+    drawn = judged()
+    assert drawn.figures.escapes["count"] == drawn.parts["escapes"].count == 0

@@ -1,22 +1,16 @@
 import shutil
 
-import pytest
+from browsing import visit, wait
 from helpers import FIXTURES, encoded, picture, save, until
 from playwright.sync_api import expect
 
+import dht
 from dht.app.workbench import features, likeness
 from dht.app.workbench.images import Images
 from dht.core.geometry import Box, Polygon
 from dht.data.layouts import find_samples
 
 TRAINING = 300_000  # ms, on a busy machine
-
-
-@pytest.fixture
-def page(page):
-    page.add_init_script("localStorage.setItem('operator', 'Kim')")
-    expect.set_options(timeout=20_000)
-    return page
 
 
 def button(page, name):
@@ -41,7 +35,7 @@ def test_from_an_unlabelled_folder_to_a_released_model(page, folder, start):
     answered = app.client.post(f"{app.url}v1/predict", content=encoded(picture("scratch"))).json()
     app.bench.inspector.log.answers.add(answered["id"], "scratch", "Ana")
     app.bench.group_images()
-    page.goto(app.url)
+    visit(page, app.url, "Kim")
 
     expect(page.get_by_role("region", name="Group 1")).to_be_visible(timeout=TRAINING)
     left = len(kinds)
@@ -120,7 +114,7 @@ def test_drawing_proposals_and_undo(page, folder, start):
         "regions": [{"label": "pit", "polygon": outline}],
     }
     page.route("**/proposal*", lambda route: route.fulfill(json=proposed))
-    page.goto(app.url)
+    visit(page, app.url, "Kim")
     button(page, name).dblclick()
     expect(page.locator(".shape.proposed")).to_be_visible()
     expect(button(page.locator("dialog"), "good")).to_be_enabled()
@@ -139,7 +133,7 @@ def test_drawing_proposals_and_undo(page, folder, start):
     expect(page.locator("#saved")).to_contain_text("Saved by Kim")
     assert saved() == [("pit", Box)]
     button(page, "Accept").click()
-    until(lambda: page.wait_for_timeout(20) or saved() == [("pit", Box), ("pit", Polygon)])
+    wait(page, lambda: saved() == [("pit", Box), ("pit", Polygon)])
     expect(page.locator(".shape.proposed")).to_have_count(0)
     for proposals, shapes in ((1, 2), (1, 1)):
         button(page.locator("dialog"), "Undo").click()
@@ -152,7 +146,7 @@ def test_a_repeated_key_or_click_labels_only_what_was_selected(page, folder, sta
     for number in range(30):
         save(folder / f"{number:02}.png")
     app = start()
-    page.goto(app.url)
+    visit(page, app.url, "Kim")
     page.get_by_role("checkbox").check()
     button(page, "good").dblclick()
     page.keyboard.press("1")
@@ -166,3 +160,13 @@ def test_a_repeated_key_or_click_labels_only_what_was_selected(page, folder, sta
         "28.png",
         "29.png",
     ]
+
+
+def test_a_model_file_is_added_judged_and_downloaded(page, start):
+    visit(page, f"{start().url}#/release")
+    page.locator("[type=file]").set_input_files(FIXTURES / "format-1.dht")
+    with page.expect_download() as download:
+        button(page, "Download model 1").click()
+    assert dht.load(download.value.path()).hash == dht.load(FIXTURES / "format-1.dht").hash
+    page.get_by_role("link", name="Model 1").click()
+    expect(page.locator(".by-class")).to_contain_text("stain")

@@ -25,7 +25,7 @@ export const setToken = (token) => sessionStorage.setItem("token", token);
 export async function request(path, { method = "GET", params, body, signal, timeout = PATIENCE, read = "json", keepalive } = {}) {
   const token = sessionStorage.getItem("token");
   const headers = token ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` } : {};
-  if (body !== undefined && !(body instanceof FormData)) {
+  if (body !== undefined && !(body instanceof FormData || body instanceof Blob)) {
     headers["Content-Type"] = "application/json";
     body = JSON.stringify(body);
   }

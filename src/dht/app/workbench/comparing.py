@@ -61,11 +61,11 @@ def compare(versions: Versions, old: int, new: int, samples: list[Sample]) -> Co
         fresh = [sample.path for sample in samples if known[sample.path] is None]
         scored = progress.track(model.stream(fresh), len(fresh), f"Scoring with model {number}")
         results = [known[sample.path] or next(scored) for sample in samples]
-        return Evaluation(model, SCOPE, samples, results, parts, broken=broken)
+        return Evaluation(model, SCOPE, samples, results, parts, broken=broken).with_drawings(fair)
 
     comparison = Comparison(evaluation(old), evaluation(new), len(pictures) - len(fair))
     validated = sum(any(side[sample.path] for side in sides.values()) for sample in samples)
-    basis = comparison.basis
+    basis, (head, before, after) = comparison.basis, comparison.totals()
     if validated:
         basis += f" For {validated:,} of them, a model's result is that of its cross-validation."
     return Compared(
@@ -75,6 +75,6 @@ def compare(versions: Versions, old: int, new: int, samples: list[Sample]) -> Co
         causes=list(comparison.causes()),
         basis=basis,
         legend=comparison.legend,
-        totals=comparison.totals(),
+        totals=[head, [f"Model {old}", *before[1:]], [f"Model {new}", *after[1:]]],
         by_class=comparison.by_class(),
     )

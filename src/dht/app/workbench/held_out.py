@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from dht.core import progress
 from dht.core.errors import ImageError
-from dht.core.metrics import Status, Verdict
+from dht.core.metrics import RegionMetrics, Status, Verdict
+from dht.core.regions import Region
 from dht.core.result import Prediction
 from dht.core.sample import Sample
 from dht.data.audit import Finding
@@ -26,6 +27,7 @@ class Scored(BaseModel):
     sample: Sample
     part: int
     scores: Scores | None  # None for an image that the model refused
+    drawn: list[Region] = []
     probabilities: list[float] = []
     error: str | None = None
 
@@ -40,6 +42,7 @@ class Side(BaseModel):
     scope: str
     rows: list[Scored]
     trained_on: int = 0
+    regions: RegionMetrics | None = None
 
     def under(self, model: Model) -> Evaluation:
         return Evaluation(
@@ -49,6 +52,8 @@ class Side(BaseModel):
             [row.under(model) for row in self.rows],
             np.array([row.part for row in self.rows], int),
             self.trained_on,
+            drawn=[row.drawn for row in self.rows],
+            regions=self.regions,
         )
 
 
@@ -70,13 +75,14 @@ class HeldOutScores(BaseModel):
                 sample=sample,
                 part=each.part,
                 scores=each.scores,
+                drawn=each.drawn,
                 probabilities=list((result.probabilities or {}).values()),
             )
             for sample, result, each in zip(
                 validation.samples, validation.predictions, held, strict=True
             )
         ]
-        side = Side(scope=validation.scope, rows=rows)
+        side = Side(scope=validation.scope, rows=rows, regions=validation.regions)
         return cls(
             root=root, validation=side, test=_measured(test) if test else None, findings=findings
         )
@@ -90,6 +96,7 @@ class HeldOutScores(BaseModel):
                 sample=Sample(Path(), each.label),
                 part=each.part,
                 scores=each.scores,
+                drawn=each.drawn,
                 probabilities=[
                     each.scores.confidence * (name == each.scores.label) for name in manifest.labels
                 ],
@@ -136,9 +143,10 @@ class HeldOutScores(BaseModel):
 
 def _measured(test: Evaluation) -> Side:
     rows = []
-    pairs = zip(test.samples, test.parts.tolist(), strict=True)
-    for sample, part in progress.track(pairs, len(test.samples), "Scoring the test split"):
-        row = Scored(sample=sample, part=part, scores=None)
+    drawings = test.drawn or [[]] * len(test.samples)
+    facts = zip(test.samples, test.parts.tolist(), drawings, strict=True)
+    for sample, part, drawn in progress.track(facts, len(test.samples), "Scoring the test split"):
+        row = Scored(sample=sample, part=part, scores=None, drawn=drawn)
         try:
             row.scores, outputs = test.model.measure(
                 decode(sample.path), str(sample.path), "latency", "f32"
@@ -147,4 +155,4 @@ def _measured(test: Evaluation) -> Side:
         except ImageError as error:
             row.error = str(error)
         rows.append(row)
-    return Side(scope=test.scope, rows=rows, trained_on=test.trained_on)
+    return Side(scope=test.scope, rows=rows, trained_on=test.trained_on, regions=test.regions)

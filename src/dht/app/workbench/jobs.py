@@ -90,7 +90,7 @@ class Job:
         with suppress(OSError), self._process as process:
             assert process.stdin and process.stdout
             process.stdin.write(self.task.model_dump_json().encode() + b"\n")
-            process.stdin.flush()
+            process.stdin.close()
             for line in process.stdout:
                 with suppress(ValidationError):  # what a library printed
                     self._take(Report.model_validate_json(line))
@@ -109,7 +109,8 @@ class Job:
             progress.step, progress.done, progress.total = report.step
         if report.note:
             progress.notes.append(report.note)
-        progress.error, progress.model = report.error, report.model or progress.model
+        progress.error = report.error or progress.error
+        progress.model = report.model or progress.model
 
 
 def _give_way(process: int) -> None:
@@ -125,10 +126,20 @@ class Reporter:
     """The job's end of the pipe."""
 
     def __init__(self, out: IO[str]) -> None:
-        self._out, self._due = out, 0.0
+        self._out, self._due, self._lock = out, 0.0, threading.Lock()
+        threading.Thread(target=self._end_with_the_service, daemon=True).start()
 
     def send(self, report: Report) -> None:
-        print(report.model_dump_json(exclude_none=True), file=self._out, flush=True)
+        with self._lock:
+            print(report.model_dump_json(exclude_none=True), file=self._out, flush=True)
+
+    def _end_with_the_service(self) -> None:
+        """Which may be killed. Writing then fails, on every system."""
+        with suppress(OSError):
+            while True:
+                time.sleep(1)
+                self.send(Report())
+        os._exit(1)
 
     def note(self, text: str) -> None:
         self.send(Report(note=legible(text)))

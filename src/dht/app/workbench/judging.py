@@ -143,7 +143,7 @@ def judgement(
 
 
 def _escapes(e: Evaluation) -> list[int]:
-    return [r for r in e.worst() if e.predictions[r].decision == "pass" and e.truth[r] != e.good]
+    return [r for r in e.worst() if e.predictions[r].decision == "pass" and not e.is_acceptable[r]]
 
 
 def _overkill(e: Evaluation) -> list[int]:

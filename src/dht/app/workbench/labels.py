@@ -69,7 +69,7 @@ class State:
 
     def spelt(self, typed: str) -> str:
         """An existing class, where it means one. "OK" and its like are the good class."""
-        name = " ".join(typed.split())
+        name = app_labels.unquoted(" ".join(typed.split()))
         if key(name) in NO_VALUE or re.search(r"[\x00-\x1f\ud800-\udfff]", name):
             raise BadInputError(f"{name!a} cannot name a class. Use a word, such as 'scratch'.")
         known = match(name, self.classes) or (self.good if is_good_name(name) else None)

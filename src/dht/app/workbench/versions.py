@@ -74,6 +74,7 @@ class Versions:
         self.root, self.folder, self._choice = root, root / HOME / "models", (engine, device)
         self.model = lru_cache(4)(self._model)
         self.scores = lru_cache(4)(self._scores)
+        self.sides = lru_cache(2)(lambda number: self.scores(number).sides(self.model(number)))
 
     def file(self, number: int, name: str = MODEL) -> Path:
         path = self.folder / str(number) / name

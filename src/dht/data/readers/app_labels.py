@@ -7,7 +7,6 @@ so that no other tool takes a defect that nobody outlined for a good part.
 import csv
 import io
 import json
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,13 +17,13 @@ import numpy as np
 from dht.core.errors import DHTError
 from dht.core.geometry import Box, Polygon
 from dht.core.sample import Annotation
+from dht.core.spreadsheets import as_text
 from dht.data.names import is_good_name, key
 from dht.data.outlines import draw
 from dht.data.readers import coco, table
 from dht.data.readers.text import parsing, read_text
 
 FILES = TABLE, SHAPES = "dht-labels.csv", "dht-labels.coco.json"
-FORMULA = re.compile(r"'*\s*[=+\-@]")  # a spreadsheet runs such a cell, unless a quote comes first
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def read(folder: Path) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
     for number, cells in table.rows_of(path) if path.exists() else ():
         name = cells.pop("image").replace("\\", "/").removeprefix("./")
-        cells = {column: _unquoted(cell) for column, cell in cells.items()}
+        cells = {column: unquoted(cell) for column, cell in cells.items()}
         said = cells.pop("label")
         label = None if key(said) in table.NO_VALUE else said
         size, shapes = drawn.get(name, (None, ()))
@@ -69,8 +68,8 @@ def _drawn(path: Path) -> Iterator[tuple[str, tuple[coco.Size | None, tuple[Anno
                 yield name, (size, as_outlines(marks, size) if size else ())
 
 
-def _unquoted(cell: str) -> str:
-    return cell[1:] if cell.startswith("'") and FORMULA.match(cell) else cell
+def unquoted(cell: str) -> str:
+    return cell[1:] if as_text(cell[1:]) == cell else cell
 
 
 def as_outlines(annotations: tuple[Annotation, ...], size: coco.Size) -> tuple[Annotation, ...]:
@@ -101,10 +100,7 @@ def _contours(mask: np.ndarray) -> Iterator[Box | Polygon]:
 def as_table(entries: Mapping[str, Entry]) -> bytes:
     columns = list(dict.fromkeys(column for entry in entries.values() for column in entry.cells))
     said = [(entry.label or "", *map(entry.cells.get, columns)) for entry in entries.values()]
-    quoted = {
-        row: [f"'{cell}" if cell and FORMULA.match(cell) else cell for cell in row]
-        for row in set(said)
-    }
+    quoted = {row: list(map(as_text, row)) for row in set(said)}
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(["image", "label", *columns])

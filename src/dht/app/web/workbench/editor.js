@@ -86,7 +86,7 @@ function Sheet({ tile, result, overview, onChanged, lastClass, within, navigatio
   const reference = overview.good_part && overview.good_part.id !== tile.id ? { src: overview.good_part.src } : undefined;
   return html`<div class="split editor">
     <${Viewer} src=${tile.src} shapes=${shown} onChange=${detail ? onChange : undefined} selected=${selected} onSelect=${select}
-      heat=${found?.heat} reference=${reference} onShown=${() => setShown(true)} />
+      heat=${shown.length ? undefined : found?.heat} reference=${reference} onShown=${() => setShown(true)} />
     <div class="stack">
       <div class="row">
         ${navigation}
@@ -112,7 +112,7 @@ function Sheet({ tile, result, overview, onChanged, lastClass, within, navigatio
             <button type="button" class="button quiet" aria-pressed=${at === selected} onClick=${() => setSelected(at === selected ? null : at)}>
               <${Dot} colour=${shape.colour ?? "#ffd43b"} /><span class="clip">${shape.label ?? "No class"}</span><small class="muted">${shape.proposed ? "proposed" : shape.kind}</small>
             </button>
-            ${shape.proposed ? html`<${Button} icon="check" onClick=${() => accept([shape])}>Accept<//>`
+            ${shape.proposed ? html`<${Button} icon="check" shortcut=${proposals.length === 1 || at === selected ? "Y" : undefined} onClick=${() => accept([shape])}>Accept<//>`
               : html`<${Button} kind="quiet" icon="trash" title="Delete this shape" onClick=${() => (change(shapes.toSpliced(at, 1)), setSelected(null))} />`}
           </li>`)}
         </ul>

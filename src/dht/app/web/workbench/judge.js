@@ -39,7 +39,7 @@ function Figures({ figures, saved }) {
     ${figures.escapes && stat("Escapes", (each) => outOf(each.escapes), bound(figures.escapes), figures.escapes.count > 0 && "bad")}
     ${figures.overkill && stat("Overkill", (each) => outOf(each.overkill), bound(figures.overkill))}
     ${stat("To review", reviewLoad, `${count(figures.reviewed)} of ${count(figures.images)} images`)}
-    ${figures.good_passed !== null && stat("Good parts passed", (each) => percent(each.good_passed))}
+    ${figures.good_passed !== null && stat("Good passed", (each) => percent(each.good_passed))}
     ${figures.accuracy !== null && stat("Right class", (each) => percent(each.accuracy))}
   </div>`;
 }
@@ -71,7 +71,7 @@ const ByClass = ({ rows }) =>
     </tr>`)}</tbody>
   </table></div>`;
 
-function Parts({ parts, hasImages, isChanged, aspect, onMore }) {
+function Parts({ parts, hasTolerances, hasImages, isChanged, aspect, onMore }) {
   const [chosen, setChosen] = useState(null);
   const [open, setOpen] = useState(null);
   useEffect(() => setChosen(null), [isChanged]);
@@ -87,6 +87,7 @@ function Parts({ parts, hasImages, isChanged, aspect, onMore }) {
   const tiles = shown.map(({ image }) => image);
   return html`<${Card} id="parts">
     <div><${Segments} label="Parts" value=${name} onChange=${setChosen} options=${names.map((each) => [each, `${LISTS[each]} ${count(parts[each].count)}`])} /></div>
+    ${hasTolerances && all > 0 && ["changed", "escapes"].includes(name) && html`<p class="muted">A defect that passes counts as an escape, unless the outline that you drew is within the tolerance. New outlines count from the next training.</p>`}
     ${all === 0 && html`<p class="muted">${name === "changed" ? "No part changes side under these limits." : "There are none."}</p>`}
     ${first.length > shown.length && html`<p class="muted">${hasImages ? "Some of these images are no longer in the folder." : "This model was trained elsewhere, so its images are not here."}</p>`}
     ${shown.length > 0 && html`<${Grid} tiles=${tiles} size=${124} aspect=${aspect} caption=${caption} onOpen=${(start) => setOpen({ tiles, results: shown, start })} />`}
@@ -122,7 +123,7 @@ function Bench({ version, model, models, onSaved }) {
         <${Tolerances} model=${model} limits=${limits} picture=${picture} onChange=${setLimits} />
       </div>
       <div class="stack details">
-        ${trial && html`<${Parts} parts=${trial.parts} hasImages=${version.has_images} isChanged=${isChanged} aspect=${overview?.aspect} onMore=${() => setShown(Math.min(MOST, 4 * shown))} />`}
+        ${trial && html`<${Parts} parts=${trial.parts} hasTolerances=${limits.tolerances.zones.length + Object.keys(limits.tolerances.classes).length > 0} hasImages=${version.has_images} isChanged=${isChanged} aspect=${overview?.aspect} onMore=${() => setShown(Math.min(MOST, 4 * shown))} />`}
         ${models.models.length > 1 && html`<${Compare} number=${number} ...${models} />`}
       </div>
     </div>
@@ -142,7 +143,7 @@ export default function Judge({ params }) {
   const model = useApi(version && `workbench/models/${version.number}/limits`);
   const [report, busy] = useAction(() => api.download(`workbench/models/${version.number}/report`, {}, `model-${version.number}.html`));
   const choose = (number) => go("judge", { model: number });
-  return html`<${Page} class="narrow" title="Judge" lead=${version && `${origin(version)}. Every figure is from parts that it was not fitted to.`} actions=${version && html`
+  return html`<${Page} class="narrow" title="Judge" lead=${version && origin(version)} actions=${version && html`
     <${ModelChoice} label="Model" ...${models.data} value=${version.number} onChange=${choose} />
     ${version.has_images && html`<${Button} icon="download" busy=${busy} onClick=${report}>Report<//>`}
     <${Button} icon="rocket" href=${link("release")}>Go to Release<//>`}>

@@ -14,7 +14,7 @@ const VIEWS = [["likeness", "Groups"], ["unusual", "Unusual"], ["suggested", "Su
 const FIRST = { likeness: 24, unusual: 96, suggested: 48, labelled: 24 }; // images of a group
 const MOST = 2000; // images of a group that can be shown at once
 const GROUPS = 8; // that are drawn at a time
-const SIZES = [[84, "S"], [124, "M"], [230, "L"]];
+const SIZES = [[84, "S"], [112, "M"], [230, "L"]];
 const LONG = { timeout: 600_000 };
 
 /** `wanted` says how many images to show of the groups that were opened further. */
@@ -105,7 +105,7 @@ function Board({ overview, take, params }) {
   const [picked, setPicked] = useState(new Set());
   const [wanted, setWanted] = useState({});
   const [drawn, setDrawn] = useState(GROUPS);
-  const [size, setSize] = useState(Number(localStorage.getItem("tile-size")) || (innerWidth < 600 ? 84 : 124));
+  const [size, setSize] = useState(Number(localStorage.getItem("tile-size")) || (innerWidth < 600 ? 84 : 112));
   const [open, setOpen] = useState(null); // the editor's tiles and its start, or "classes"
   const [round, setRound] = useState(0);
   const finder = useRef();

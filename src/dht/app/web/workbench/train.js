@@ -15,7 +15,7 @@ const SETS = 12; // of a finding, at first
 function Material({ overview, readiness }) {
   const used = overview.classes.filter(({ images }) => images > 0);
   const hasGood = used.some(({ is_good }) => is_good);
-  return html`<${Card} title="What it learns from" actions=${html`<a href=${link("label")}>${plural(overview.unlabelled, "image")} not labelled</a>`}>
+  return html`<${Card} title="What it learns from" actions=${overview.unlabelled > 0 && html`<a href=${link("label")}>${plural(overview.unlabelled, "image")} not labelled</a>`}>
     ${used.length === 0 && html`<p class="muted">Nothing is labelled yet. About 60 good parts are enough to start.</p>`}
     <div class="material">
       ${used.map(({ name, images, is_good }) => {
@@ -100,7 +100,7 @@ function Newest({ model, overview }) {
   const { figures } = model;
   return html`
     <${Card} title="Model ${model.number}" id="newest" actions=${html`<${Button} kind="primary" icon="scale" href=${link("judge", { model: model.number })}>Judge it<//>`}>
-      <p class="muted">${origin(model)}${model.by && ` by ${model.by}`}, ${when(model.time)}. Figures are from ${figures.scope}.</p>
+      <p class="muted">${origin(model)}${model.by && `, by ${model.by}`}, ${when(model.time)}. Figures are from ${figures.scope}.</p>
       <${Verdict} verdict=${model.verdict} />
       <div class="stats">
         <${Stat} label="Escapes" value=${outOf(figures.escapes)} /><${Stat} label="Overkill" value=${outOf(figures.overkill)} />

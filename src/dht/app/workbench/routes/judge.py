@@ -2,7 +2,7 @@
 
 import tempfile
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -21,7 +21,7 @@ from dht.app.workbench.workbench import Workbench
 from dht.core.errors import DHTError
 from dht.core.options import Options
 from dht.core.tolerances import Tolerance, Tolerances
-from dht.evaluation.evaluation import Evaluation, decisive
+from dht.evaluation.evaluation import decisive
 from dht.evaluation.html import write_report
 from dht.runtime.manifest import Limits
 from dht.runtime.thresholds import checked_tolerances
@@ -59,10 +59,6 @@ class Comparing(BaseModel):
 def judge_routes(bench: Workbench) -> APIRouter:
     routes, versions = APIRouter(prefix="/models/{number}"), bench.versions
 
-    @lru_cache(2)
-    def as_saved(number: int) -> tuple[Evaluation, Evaluation | None]:
-        return versions.scores(number).sides(versions.model(number))
-
     @routes.get("/limits")
     def limits(number: Number) -> Adjustable:
         model, refusal = versions.model(number), None
@@ -88,7 +84,7 @@ def judge_routes(bench: Workbench) -> APIRouter:
     @routes.post("/trial")
     def try_limits(number: Number, trial: Trial) -> Judgement:
         """What other limits would do to the held-out images. Nothing is saved."""
-        held, model, saved = versions.scores(number), versions.model(number), as_saved(number)
+        held, model, saved = versions.scores(number), versions.model(number), versions.sides(number)
         other = with_limits(model, trial.limits) if trial.limits else model
         tried = saved if other is model else held.sides(other)
         judged = decisive(*tried, held.findings)
@@ -130,7 +126,7 @@ def judge_routes(bench: Workbench) -> APIRouter:
         model, held = versions.model(number), versions.scores(number)
         if held.root is None:
             raise ConflictError(f"model {number} was trained elsewhere, and so was its report.")
-        validation, test = as_saved(number)
+        validation, test = versions.sides(number)
         files = [sample.path for sample in [*validation.samples, *(test.samples if test else ())]]
         files += [Path(file) for each in held.findings for files in each.files for file in files]
         files += [Path(each.image) for each in model.manifest.checks.suspects]

@@ -131,7 +131,7 @@ def train_routes(bench: Workbench) -> APIRouter:
         measured = model.manifest.checks
         if suspects := [[each.image] for each in measured.suspects]:
             found.append(check("suspect", checks.suspects(measured), suspects))
-        if wrong := held.root and held.validation.under(model).suspects():
+        if wrong := held.root and versions.sides(number)[0].suspects():
             said = f"Labels that may be wrong, the likeliest first: {len(wrong):,}."
             sets = filter(None, (tiles([w["image"]], w["suggested"]) for w in wrong[:SETS]))
             found.append(Check(kind="label", message=said, count=len(wrong), sets=list(sets)))

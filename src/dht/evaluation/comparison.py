@@ -88,7 +88,7 @@ class Comparison:
             "rejected": (is_good, decisions == "reject"),
             "not passed": (is_good, decisions != "pass"),
             "mislabelled": (is_named | is_good, labels != np.array(right, str)),
-            "not rejected": (~is_good, decisions != "reject"),
+            "not rejected": (~judge.is_acceptable, decisions != "reject"),
         }
 
     @cached_property
@@ -175,7 +175,8 @@ class Comparison:
                 next((f"{e['old']:,} -> {e['new']:,}" for e in ours if e["fault"] in faults), "n/a")
                 for faults in columns
             ]
-            rows.append([label, f"{ours[0]['parts']:,}", *cells, _overall(ours)])
+            parts = len(np.unique(self.new.parts[np.equal(self.new.truth, label)]))
+            rows.append([label, f"{parts:,}", *cells, _overall(ours)])
         return rows
 
     def to_dict(self) -> Summary:

@@ -16,6 +16,7 @@ from dht.app.workbench.routes import train
 from dht.app.workbench.versions import Versions
 from dht.core.tolerances import Tolerance, Tolerances
 from dht.data.layouts import find_samples
+from dht.evaluation.comparison import Comparison
 from dht.evaluation.evaluation import evaluate_data
 
 OLD = FIXTURES / "format-1.dht"
@@ -214,3 +215,5 @@ def test_a_tolerated_defect_is_an_escape_unless_it_is_drawn_within_the_tolerance
         row.drawn = row.scores.regions
     drawn = judged()
     assert drawn.figures.escapes["count"] == drawn.parts["escapes"].count == 0
+    comparison = Comparison(*(scores.validation.under(each) for each in (model, lenient)), 0)
+    assert comparison.verdict == "same" and comparison.by_class()[2][:2] == ["pit", "8"]

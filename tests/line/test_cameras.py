@@ -15,6 +15,8 @@ from helpers import save, until
 from dht.line.cameras import CameraError, Frame
 from dht.line.cameras import camera as module
 from dht.line.cameras.camera import Camera
+from dht.line.cameras.drivers import driver_for
+from dht.line.cameras.genicam import BUFFERS
 from dht.line.cameras.opencv import OpenCVDevice
 from dht.line.cameras.pixels import layout_of
 from dht.line.cameras.settings import CameraSettings
@@ -208,6 +210,15 @@ def test_two_cameras_share_a_gentl_producer(connect):
     grey, colour = connect(device="0", pixel_format="Mono8", **table), connect(device="1", **table)
     assert [take(each).pixels.shape[2] for each in (grey, colour)] == [1, 3]
     assert grey.connections == 1
+
+
+def test_a_gentl_picture_is_not_in_a_buffer_that_later_frames_fill():
+    producer = str(files("genicam") / "viky.cti")
+    table = {"device": "0", "pixel_format": "Mono8", "trigger": "free", "producer": producer}
+    settings = CameraSettings(driver="gentl", **table)
+    with closing(driver_for("top", settings)(settings)) as device:
+        first, *later = (device.grab(10).pixels() for _ in range(2 * BUFFERS + 1))
+    assert not any(np.shares_memory(first, each) for each in later)
 
 
 def test_opencv_gives_rgb_and_refuses_a_frozen_picture(connect, tmp_path):

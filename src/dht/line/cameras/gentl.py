@@ -76,6 +76,7 @@ class GenTLDevice(GenICamDevice):
                 return None
         try:
             size = buffer.height, buffer.width
-            return self._frame(buffer.raw_buffer, *size, buffer.padding_x, buffer.frame_id)
+            data = bytes(memoryview(buffer.raw_buffer))  # the producer will fill the original again
+            return self._frame(data, *size, buffer.padding_x, buffer.frame_id)
         finally:
             buffer.parent.queue_buffer(buffer)

@@ -295,6 +295,30 @@ def test_a_folders_name_or_a_request_chooses_the_product(run, tmp_path):
         assert client.get("/v1/model?product=lid").json()["product"] == "lid"
 
 
+def test_one_view_of_several_does_not_pass_its_part(run, tmp_path):
+    lid = "[products.lid]\nmodel = 'plate.dht'\nviews.top = {}\nviews.side.model = 'plate.dht'\n"
+    station = run(f"{PLATE}{lid}[web]\n[outputs]\nresults = 'results.jsonl'\n")
+    with web(station) as client:
+        for query in ("lid&view=top", "lid&view=side", "lid/side", "plate"):
+            client.post(f"/v1/predict?product={query}", content=GOOD)
+    results = tmp_path / "results.jsonl"
+    until(lambda: results.read_text().count("\n") == 4)
+    lines = [json.loads(line) for line in results.read_text().splitlines()]
+    assert {line["decision"] for line in lines} == {"pass"}
+    assert [line["part_decision"] for line in lines] == [None, None, None, "pass"]
+
+
+def test_a_file_that_is_moved_to_another_products_folder_is_judged_by_that_model(run, tmp_path):
+    dht.load(MODEL).with_limits(max_novelty=1e-6).save(tmp_path / "lid.dht")
+    save(path := tmp_path / "in" / "plat" / "a.png", pixels("good"))
+    station = run(f"{PLATE}[products.lid]\nmodel = 'lid.dht'\n[[folders]]\npath = 'in'\n")
+    for count, name in enumerate(["plate", "lid"], 1):
+        until(lambda count=count: len(column(station.log, "id")) == count)
+        path = path.parent.rename(tmp_path / "in" / name) / path.name
+    until(lambda: len(column(station.log, "id")) == 3)
+    assert column(station.log, "product || decision") == ["error", "platepass", "lidreview"]
+
+
 def test_a_shadow_decides_nothing_and_its_disagreements_go_to_review(run, tmp_path):
     dht.load(MODEL).with_limits(max_novelty=1e-6).save(candidate := tmp_path / "next.dht")
     station = run(PLATE + "shadow = 'next.dht'\n" + MODBUS, top="good unknown")

@@ -14,13 +14,12 @@ class Delivery:
     inspection: Inspection
     progress: str | None  # what `save_progress` was last given, if this is not the first try
     save_progress: Callable[[str], None]  # on the disk when it returns
-    part_decision: Decision | None = None  # the worst among its part's views, where it has a cycle
+    part_decision: Decision | None = None  # the worst of its part's views, if all are known
 
     def body(self) -> str:
         """A repeat is the same, whatever an operator or a shadow model has made of it since."""
         queued = None if self.inspection.queued == "shadow" else self.inspection.queued
-        part = self.part_decision or self.inspection.decision
-        changes = {"correction": None, "queued": queued, "part_decision": part}
+        changes = {"correction": None, "queued": queued, "part_decision": self.part_decision}
         return json.dumps({**self.inspection.to_dict(), **changes})
 
 

@@ -2,15 +2,17 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from dht.core.result import Decision
 from dht.line.severity import worst
 from dht.line.sinks import Delivery, Sink
 from dht.line.worker import Worker, cause_of, report
 from dht.store.log import Log
+from dht.store.records import Inspection
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30  # seconds before a delivery is tried again
 LAST_CALL = 3  # seconds that a sink gets at a stop; the rest waits in the log
@@ -23,7 +25,12 @@ class Retry:
 
 
 class Courier:
-    def __init__(self, log: Log, source: str, sink: Sink) -> None:
+    """`views` names each product's views, where it has any."""
+
+    def __init__(
+        self, log: Log, source: str, sink: Sink, views: Mapping[str, Sequence[str]] | None = None
+    ) -> None:
+        self._views = views or {}
         self.log, self.sink, self._queue = log, sink, (source, sink.name)
         self.worker = Worker(f"Delivering to '{sink.name}'", self.deliver, 0.2)
         self._retries: dict[int, Retry] = {}
@@ -48,10 +55,7 @@ class Courier:
         save = partial(self.log.deliveries.save_progress, *self._queue, number)
         try:
             if inspection := self.log.inspections.get(number):
-                views = self.log.deliveries.decisions_in(inspection.tags.cycle)
-                self.sink.send(
-                    Delivery(inspection, progress, save, worst(views) if views else None)
-                )
+                self.sink.send(Delivery(inspection, progress, save, self._of_part(inspection)))
         except Exception as error:
             pause = min(LONGEST_PAUSE, 2 * retry.pause) if retry else FIRST_PAUSE
             self._retries[number] = Retry(pause, time.monotonic() + pause)
@@ -62,6 +66,13 @@ class Courier:
             return False
         self._retries.pop(number, None)
         return True
+
+    def _of_part(self, inspection: Inspection) -> Decision | None:
+        """One view of several that came alone does not speak for its part."""
+        if decisions := self.log.deliveries.decisions_in(inspection.tags.cycle):
+            return worst(decisions)
+        product = (inspection.product or "").partition("/")[0]
+        return None if len(self._views.get(product, ())) > 1 else inspection.decision
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -110,20 +111,33 @@ class HotFolder:
         digest = checksum if capture.pixels is None else digest_of(capture.pixels)
         if file.stamp.size and not capture.content:  # unread, so only its stamp tells it apart
             digest = f"unread {file.stamp.size} {file.stamp.modified}"
-        if entry := self._earlier(path, file, capture, digest, checksum):
+        entry = self._earlier(path, file, capture, digest, checksum)
+        capture, names = self._placed(path, capture)
+        try:
+            live = self.inspector.model_for(capture, *names)
+        except UnknownModelError as error:
+            if entry and entry.decision == "error":
+                return Reading(digest, checksum, entry)
+            refusal = refusal_of(f"{path} is not judged: {error}", capture.tags, name=path)
+            return Reading(digest, checksum, refusal)
+        if entry and self._is_for(entry, live.product):
             return Reading(digest, checksum, entry)
-        return Reading(digest, checksum, self._judge(path, capture))
+        return Reading(digest, checksum, self.inspector.judge(capture, live, "throughput"))
 
-    def _judge(self, path: str, capture: Capture) -> Judgement:
+    def _is_for(self, entry: FileEntry, product: str) -> bool:
+        """Where folders choose the model, a file that has changed folder may need another."""
+        if self.product and len(self.inspector.products) == 1:
+            return True
+        earlier = self.inspector.log.inspections.get(entry.inspection)
+        return not earlier or earlier.product in (None, product)
+
+    def _placed(self, path: str, capture: Capture) -> tuple[Capture, Sequence[str]]:
+        """With the view, and the product's name if any, that its folders give it."""
         folders = Path(path).relative_to(self.account.named).parts[:-1]
         names, below = ([self.product], folders) if self.product else (folders[:1], folders[1:])
         if names and below and len(self.inspector.views.get(names[0], ())) > 1:
             capture = replace(capture, tags=replace(self.tags, view=self.tags.view or below[0]))
-        try:
-            live = self.inspector.model_for(capture, *names)
-        except UnknownModelError as error:
-            return refusal_of(f"{path} is not judged: {error}", capture.tags, name=path)
-        return self.inspector.judge(capture, live, "throughput")
+        return capture, names
 
     def _capture(self, path: str) -> Capture:
         capture = Capture(b"", path, self.tags)

@@ -155,7 +155,7 @@ def opened(path: Path, file: StationFile) -> Iterator[Station]:
             sinks.append(Webhook(file.outputs.webhook))
         log = stack.enter_context(closing(Log(file.log.path, file.log.keep_mb * 1e6)))
         stack.enter_context(_claimed(file))
-        couriers = [Courier(log, STATION + file.name, sink) for sink in sinks]
+        couriers = [Courier(log, STATION + file.name, sink, file.views()) for sink in sinks]
         accounts = [FileAccount(log.db, folder.path) for folder in file.folders]
         for folder, account in zip(file.folders, accounts, strict=True):
             stack.enter_context(account.claimed())

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from station import GOOD, MODEL
 
+from dht.line.station.file import read_station
+
 BASE = """
 [products.plate]
 number = 1
@@ -46,6 +48,10 @@ def check(cli, tmp_path):
         (PLC, f"{PLC}\nlot = 'L7'", "plc.lot is not a key. It belongs in another table"),
         (PLC, f"{PLC}\nhost = '0.0.0.0'", "plc.allow is missing"),
         (PLC, f"{PLC}\nallow = ['0.0.0.0/0']", "plc.allow[1] must be an address"),
+        (PLC, f"{PLC}\nallow = ['192.168.0.10']", "plc.host is loopback"),
+        (PLATE, f"{PLATE}\nviews = ['top', 'top']", "products.plate.views names 'top' twice"),
+        (PLATE, f"{PLATE}\nviews = 'top'", "products.plate.views must be a list"),
+        (PLATE, "model = '~models/plate.dht'", "products.plate.model names"),
         (PLC, f"{PLC}\nusername = 'a'", "plc.username has no effect"),
         (MODBUS, "protocol = 'opcua'\nhost = '0.0.0.0'", "plc.username is missing"),
         (MODBUS, "protocol = 'opcua'\nusername = 'a'", "plc.certificate is missing"),
@@ -84,6 +90,11 @@ def test_a_mistake_is_named_with_its_key_before_anything_starts(check, old, new,
 def test_a_file_from_notepad_is_read_and_one_in_utf16_is_named(check):
     assert check(BASE.replace("\n", "\r\n"), "--check", encoding="utf-8-sig").code == 0
     assert "UTF-8" in check(BASE, encoding="utf-16").err
+
+
+def test_a_webcams_index_may_be_in_quotes(tmp_path):
+    (path := tmp_path / "station.toml").write_text('[cameras.top]\ndriver = "opencv"\ndevice = "0"')
+    assert read_station(path).cameras["top"].device == 0
 
 
 def test_a_library_or_password_that_is_missing_is_named(check, monkeypatch):

@@ -1,5 +1,6 @@
 """What every table of the station file is built on."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -32,7 +33,8 @@ def located(text: object, info: ValidationInfo) -> Path:
         raise ValueError("must be a path, in quotes.")
     if any(character < " " for character in text):
         raise ValueError("holds a backslash in double quotes. Use single quotes for such a path.")
-    return (info.context or Path()) / Path(text).expanduser()
+    path = os.path.expanduser(text)  # noqa: PTH111 (Path's raises for a folder such as ~old)
+    return (info.context or Path()) / path
 
 
 def _is_file(path: Path) -> Path:

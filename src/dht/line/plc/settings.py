@@ -49,6 +49,11 @@ class PlcSettings(Table):
         is_open = not is_loopback(self.host)
         if is_modbus and is_open and not self.allow:
             raise KeyMistake("allow", "is missing. Off loopback, list the PLC's address.")
+        networks = map(ipaddress.ip_network, self.allow)
+        if self.allow and not is_open and not any(each.is_loopback for each in networks):
+            raise KeyMistake(
+                "host", "is loopback, which no address in allow can reach. Give this PC's address."
+            )
         missing = [key for key in secrets if not getattr(self, key)]
         if not is_modbus and missing and (is_open or len(missing) < len(secrets)):
             raise KeyMistake(

@@ -34,8 +34,13 @@ def _is_url(url: str) -> str:
 
 
 def _as_tables(views: object) -> object:
-    is_names = isinstance(views, list) and all(isinstance(each, str) for each in views)
-    return {name: {} for name in views} if isinstance(views, list) and is_names else views
+    if isinstance(views, dict):
+        return views
+    if not (isinstance(views, list) and all(isinstance(each, str) for each in views)):
+        raise ValueError('must be a list of cameras, such as ["top", "side"].')
+    if repeated := [name for name in views if views.count(name) > 1]:  # in another's place?
+        raise ValueError(f"names '{repeated[0]}' twice. Name each camera once.")
+    return {name: {} for name in views}
 
 
 Name = Annotated[str, AfterValidator(_is_name)]
@@ -210,6 +215,8 @@ def read_station(path: Path, *unused: str) -> StationFile:
 
 
 def _located(camera: CameraSettings, folder: Path) -> CameraSettings:
+    if camera.driver == "opencv" and str(camera.device).isdecimal():  # an index, also in quotes
+        return camera.model_copy(update={"device": int(camera.device)})
     path = folder / str(camera.device)
     is_video = camera.driver == "opencv" and isinstance(camera.device, str) and path.is_file()
     if camera.driver == "folder" or is_video:

@@ -32,12 +32,13 @@ def files_in(folder):
 @pytest.fixture
 def hook():
     """A receiver on loopback, which answers with each of `statuses` and then with 204."""
-    calls, statuses = [], []
+    calls, statuses, logins = [], [], []
 
     class Hook(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
             calls.append((self.headers["Idempotency-Key"], body))
+            logins.append(self.headers["Authorization"])
             self.send_response_only(statuses.pop(0) if statuses else 204)
             self.send_header("Location", "/elsewhere")
             self.end_headers()
@@ -45,7 +46,7 @@ def hook():
     with HTTPServer(("127.0.0.1", 0), Hook) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/"
-        yield SimpleNamespace(url=url, calls=calls, statuses=statuses)
+        yield SimpleNamespace(url=url, calls=calls, statuses=statuses, logins=logins)
         server.shutdown()
 
 
@@ -158,6 +159,12 @@ def test_the_webhook_gets_each_result_in_order_until_it_takes_it(
     assert hook.calls[0] == hook.calls[2] and not log.deliveries.backlogs()
     body = hook.calls[0][1]
     assert (body["label"], body["lot"], body["model"]) == ("stain", "L7", product.live.model.hash)
+
+
+def test_a_login_in_the_webhooks_address_is_sent_as_basic_authentication(start, folder, hook):
+    (folder / "a.png").write_bytes(GOOD)
+    start(webhook=hook.url.replace("//", "//mes:p%40ss@")).step()
+    assert hook.logins == ["Basic bWVzOnBAc3M="]  # mes:p@ss
 
 
 @pytest.mark.parametrize("out", ["results.jsonl", "renamed.jsonl"])

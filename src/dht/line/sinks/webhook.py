@@ -1,5 +1,6 @@
 """Posts each result to a URL."""
 
+import base64
 import http.client
 import urllib.parse
 import urllib.request
@@ -31,7 +32,14 @@ class Webhook:
     def __init__(self, url: str) -> None:
         if not is_web_address(url):
             raise DHTError("--webhook must start with http:// or https://, and then name a host.")
-        self.url, self._opener = url, urllib.request.build_opener(_NoRedirects)
+        parts, self._opener = urllib.parse.urlsplit(url), urllib.request.build_opener(_NoRedirects)
+        self.url = url
+        if parts.username is not None:  # urllib would look the login up, as part of the host's name
+            self.url = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl()
+            login = urllib.parse.unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
+            self._opener.addheaders += [
+                ("Authorization", f"Basic {base64.b64encode(login).decode()}")
+            ]
 
     def send(self, delivery: Delivery) -> None:
         inspection = delivery.inspection

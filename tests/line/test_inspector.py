@@ -8,6 +8,7 @@ from station import GOOD, MODEL, STAIN, UNKNOWN, column, inspect, pixels
 from dht import DHTError
 from dht.core import storage
 from dht.line import product as products
+from dht.line.golden import check_golden
 from dht.line.inspector import Capture, Inspector
 from dht.line.labels import resolve
 from dht.line.summary import summary
@@ -59,6 +60,19 @@ def test_golden_good_parts_must_pass_and_golden_defects_never(product, tmp_path,
     else:
         product.reload()
     assert bool(product.refusal) == bool(cause)
+
+
+def test_a_golden_part_that_is_within_tolerance_belongs_with_the_good(
+    product, tmp_path, monkeypatch
+):
+    model = product.live.model
+    tolerated = replace(model.predict_one(STAIN), decision="pass", regions=[{"label": "stain"}])
+    monkeypatch.setattr(type(model), "predict_one", lambda *_, **__: tolerated)
+    storage.write(tmp_path / "right/good/part.png", STAIN)
+    storage.write(tmp_path / "wrong/stain/part.png", STAIN)
+    check_golden(model, product.path, tmp_path / "right")
+    with pytest.raises(DHTError, match="move it to the good parts"):
+        check_golden(model, product.path, tmp_path / "wrong")
 
 
 def test_a_model_with_the_right_labels_that_passes_nothing_is_refused(product, log, tmp_path):

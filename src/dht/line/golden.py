@@ -46,6 +46,11 @@ def _mistake(label: str, result: Prediction, manifest: Manifest) -> str | None:
         if result.decision == "pass":
             return None
         return f"it is good, but gets '{result.decision}' ({result.reason})."
+    if result.decision == "pass" and result.label != manifest.good and result.regions:
+        return (
+            f"it is '{label}', but passes ({result.reason}). If its drawing allows that, "
+            "move it to the good parts."
+        )
     if result.decision == "pass":
         return f"it is '{label}', but passes."
     taught = match(label, manifest.classes)

@@ -127,8 +127,8 @@ def test_info_of_good_parts_alone_on_another_backbone(cli, model_of):
     assert (facts["stages"], facts["supported_escape_rate"]) == ([], None)
 
 
-def test_the_csv_ends_with_the_scores(cli):
+def test_the_csv_keeps_its_earlier_columns_in_place(cli):
     said = cli("predict", FIXTURES / "format-1.dht", FIXTURES / "good.png", "--csv").out
     header, row = csv.reader(io.StringIO(said))
-    assert header[-4:] == ["p_good", "p_stain", "defect_score", "anomaly_score"]
-    assert (float(row[-2]), row[-1]) == (pytest.approx(-1.577, abs=0.01), "")
+    assert header[9:13] == ["p_good", "p_stain", "defect_score", "anomaly_score"]
+    assert (float(row[11]), row[12]) == (pytest.approx(-1.577, abs=0.01), "")

@@ -17,7 +17,8 @@ class Nodes:
     def op(self, kind: str, *inputs: Any, out: str | None = None, **attributes: Any) -> str:
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         out = out or f"{kind}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(kind, names, [out], **attributes))
+        # ONNX Runtime 1.21 names a fused node after its parts, and refuses two of one name.
+        self.nodes.append(helper.make_node(kind, names, [out], out, **attributes))
         return out
 
     def _constant(self, value: Any) -> str:

@@ -60,7 +60,7 @@ def _crop(pairs, by_class, rng):
     return normalized(x * np.float32(rng.uniform(0.8, 1.2))), y
 
 
-def train(samples, area, seconds, checkpoint, stop_early=False):
+def train(samples, area, seconds, checkpoint):
     """For `seconds` of CPU time, on one thread. It resumes from `checkpoint`.
 
     The rate is constant until the last fifth, so a stored run can go on under a longer budget.
@@ -82,8 +82,6 @@ def train(samples, area, seconds, checkpoint, stop_early=False):
     began = time.process_time() - spent
     while (spent := time.process_time() - began) < seconds:
         left = (1 - spent / seconds) / DECAY
-        if left < 1 and stop_early:
-            break
         if left >= 1 and step % 50 == 0:
             state = unet.state_dict(), optimizer.state_dict(), step, spent
             torch.save(state, checkpoint.with_suffix(".new"))

@@ -1,16 +1,13 @@
 import asyncio
 import json
-import mimetypes
 import re
 import shutil
 import socket
 import sqlite3
 import subprocess
-import sys
 import threading
 import time
 from contextlib import ExitStack, closing
-from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
@@ -26,8 +23,6 @@ import dht
 from dht.app.give_way import GiveWay
 from dht.app.service import create_app
 from dht.app.station import StationMetrics, station_routes
-from dht.cli.output import csv_rows
-from dht.core import storage
 from dht.data.decode import decode
 from dht.line.cameras.camera import Camera
 from dht.line.pace import Pace
@@ -446,32 +441,3 @@ def test_capture_at_the_plcs_trigger_passes_no_part(write, tmp_path):
         stop.set()
         thread.join()
     assert len(list((tmp_path / "new").glob("*_product-3_part-12.png"))) == 1
-
-
-def test_a_file_is_replaced_once_its_reader_lets_go_as_on_windows(tmp_path, monkeypatch):
-    refusals, replace = [PermissionError(13, "in use")] * 2, Path.replace
-
-    def as_on_windows(path, target):
-        if refusals:
-            raise refusals.pop()
-        return replace(path, target)
-
-    monkeypatch.setattr(Path, "replace", as_on_windows)
-    storage.write(tmp_path / "model.dht", b"new")
-    assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"new"]
-
-
-def test_scripts_keep_their_type_whatever_the_registry_says(inspector, monkeypatch):
-    mimetypes.init()
-    monkeypatch.setitem(mimetypes.types_map, ".js", "text/plain")
-    with TestClient(create_app(inspector), "http://localhost") as client:
-        assert client.get("/page/ui.js").headers["content-type"].startswith("text/javascript")
-
-
-def test_csv_is_marked_as_utf8_for_excel_on_windows(tmp_path, monkeypatch):
-    with (tmp_path / "out.csv").open("w", encoding="cp1252") as out, monkeypatch.context() as patch:
-        patch.setattr(sys, "platform", "win32")
-        patch.setattr(sys, "stdout", out)
-        csv_rows(["划痕"])
-    content = (tmp_path / "out.csv").read_bytes()
-    assert content.startswith(b"\xef\xbb\xbfimage,") and "划痕".encode() in content

@@ -38,7 +38,7 @@ class WarpedPicture(Picture):
 
     @classmethod
     def of(cls, picture: Picture, number: int) -> "WarpedPicture":
-        digest = f"{picture.digest}-warp{number}-1.3-1.3"
+        digest = f"{picture.digest}-warp{number}-{ZOOM}-{GAIN}"
         return cls(**vars(replace(picture, digest=digest)), original=picture, number=number)
 
     def warp(self, layer: np.ndarray, *, is_lit: bool = False) -> np.ndarray:

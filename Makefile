@@ -1,10 +1,18 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
-LOWEST := .venv/lowest
-# PyGObject is built from source, so it is installed only where its libraries are.
-ARAVIS := $(shell pkg-config --exists gobject-introspection-1.0 cairo 2>/dev/null && echo ,aravis)
 
-.PHONY: demo test test-lowest lint
+# PyGObject is built from source, so it is installed only where its libraries are. Releases after
+# 3.50 need girepository-2.0.
+has = $(shell pkg-config --exists $(1) cairo 2>/dev/null && echo yes)
+ifneq ($(call has,girepository-2.0),)
+DEV := '.[dev,aravis]'
+else ifneq ($(call has,gobject-introspection-1.0),)
+DEV := '.[dev,aravis]' 'pygobject<3.51'
+else
+DEV := '.[dev]'
+endif
+
+.PHONY: demo test lint
 
 demo: .venv/installed
 	$(BIN)/dht demo
@@ -13,30 +21,21 @@ demo: .venv/installed
 test: .venv/installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-test-lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/python .ci/lowest.py
-
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-$(BIN)/pip:
-	$(PYTHON) -m venv .venv
+# An environment that another version of Python made is replaced.
+VENV := $(BIN)/python$(shell $(PYTHON) -c 'import sys; print(*sys.version_info[:2], sep=".")')
+$(VENV):
+	$(PYTHON) -m venv --clear .venv
 
-.venv/installed: pyproject.toml | $(BIN)/pip
+.venv/installed: pyproject.toml $(VENV)
 	$(BIN)/pip install --quiet --editable .
 	touch $@
 
-.venv/installed-dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev$(ARAVIS)]'
+.venv/installed-dev: pyproject.toml $(VENV)
+	$(BIN)/pip install --quiet --editable $(DEV)
 	touch $@ .venv/installed
-
-# The oldest release of each dependency that pyproject.toml allows.
-$(LOWEST)/installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet 'uv>=0.8'
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
-		--editable '.[backbones,modbus,pretrain]'
-	touch $@

@@ -74,7 +74,7 @@ def public_types(node):
                 yield from public_types(member)
         case ast.AnnAssign(target=ast.Name(id=name)) if not name.startswith("_"):
             yield node.annotation
-        case ast.Assign(value=ast.Subscript() | ast.BinOp()):
+        case ast.Assign(value=ast.Subscript() | ast.BinOp()) | ast.TypeAlias():
             yield node.value
 
 
@@ -84,6 +84,8 @@ def defined(tree):
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
                 yield node.name, node
             case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
+                yield name, node
+            case ast.TypeAlias(name=ast.Name(id=name)):
                 yield name, node
 
 
@@ -126,7 +128,7 @@ def untyped_crossings(sources):
 
 def test_the_search_for_untyped_dicts_follows_imports_fields_and_aliases():
     sources = {
-        "dht.a.x": "Row = dict[str, Any]\nclass Table:\n  rows: list[Row]\n"
+        "dht.a.x": "Row = dict[str, Any]\ntype Rows = list[Row]\nclass Table:\n  rows: Rows\n"
         "def read() -> Table: ...\ndef write(row: dict[str, Any]): ...\n"
         "def inner() -> dict[str, Any]: ...",
         "dht.a.y": "from dht.a.x import inner",

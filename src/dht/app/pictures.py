@@ -8,13 +8,12 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict
 
 import cv2
 import numpy as np
 from fastapi import HTTPException, Query, Response
 from pydantic import BaseModel, Field
-from typing_extensions import TypedDict
 
 from dht.app.schemas import problems
 from dht.core.geometry import Roi

@@ -1,9 +1,8 @@
 """The service's bodies, as OpenAPI describes them."""
 
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 from pydantic import BaseModel, Field
-from typing_extensions import TypedDict
 
 from dht.app.uploads import MODEL_FIELDS, TAGS
 from dht.core.result import Decision

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
@@ -16,14 +15,13 @@ from dht.line.inspector import Capture
 from dht.runtime.engines import Mode
 from dht.store.records import Tags
 
-T = TypeVar("T")
 UPLOAD_SECONDS = 60  # so that a stalled client gives its place back
 LONGEST_FIELD = 1000  # characters
 MOST_VIEWS = 32
 TAGS = ["part", "lot", "station", "view"]
 MODEL_FIELDS = ["model", "product"]
-Files = list[tuple[str, Capture]]  # each under its field's name
-Fields = list[tuple[str, str]]
+type Files = list[tuple[str, Capture]]  # each under its field's name
+type Fields = list[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -46,7 +44,7 @@ class Uploads:
         self.places, self.max_bytes, self.taken = places, max_bytes, 0
         self.pool = ThreadPoolExecutor(2 * cores(), "inspect")
 
-    async def run(self, request: Request, work: Callable[[Upload], T]) -> T:
+    async def run[T](self, request: Request, work: Callable[[Upload], T]) -> T:
         def unpack(files: Files, given: Fields, mode: Mode) -> T:
             if len(files) != 1:
                 raise HTTPException(400, f"send one file, not {len(files)}.")
@@ -55,7 +53,7 @@ class Uploads:
 
         return await self._run(request, unpack, most_files=2)
 
-    async def run_part(self, request: Request, work: Callable[[PartUpload], T]) -> T:
+    async def run_part[T](self, request: Request, work: Callable[[PartUpload], T]) -> T:
         def unpack(files: Files, given: Fields, mode: Mode) -> T:
             views, products = dict(files), {value for field, value in given if field == "product"}
             if len(views) < len(files) or "" in views:
@@ -66,7 +64,7 @@ class Uploads:
 
         return await self._run(request, unpack, MOST_VIEWS)
 
-    async def _run(
+    async def _run[T](
         self, request: Request, work: Callable[[Files, Fields, Mode], T], most_files: int
     ) -> T:
         """A request that is alone gets every core; several share the cores, one image on each."""

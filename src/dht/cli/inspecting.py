@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from dht.core.result import Prediction
 
 
-def _print_all(results: Iterable["Prediction"], write: Callable[["Prediction"], None]) -> None:
+def _print_all(results: Iterable[Prediction], write: Callable[[Prediction], None]) -> None:
     count = errors = 0
     for result in results:
         write(result)
@@ -29,7 +29,7 @@ def _print_all(results: Iterable["Prediction"], write: Callable[["Prediction"], 
         raise typer.Exit(1)
 
 
-def _results(model: "dht.Model", paths: list[str], heatmaps: Path | None) -> Iterable["Prediction"]:
+def _results(model: dht.Model, paths: list[str], heatmaps: Path | None) -> Iterable[Prediction]:
     from dht.data.files import find_images
     from dht.runtime.overlays import with_overlays
 
@@ -72,7 +72,7 @@ def explain(
     """Show where in each image the model sees a defect."""
     from dht.core.regions import in_words
 
-    def write(result: "Prediction") -> None:
+    def write(result: Prediction) -> None:
         output.text_row(result)
         if result.peak:
             output.say(f"  peak at x={result.peak['x']}, y={result.peak['y']}: {result.overlay}")

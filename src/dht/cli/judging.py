@@ -143,7 +143,7 @@ def info(
         output.say("", *lines)
 
 
-def _details(model: "dht.Model") -> dict[str, object]:
+def _details(model: dht.Model) -> dict[str, object]:
     from dht.runtime.outlook import outlook
 
     manifest, figures = model.manifest, outlook(model.manifest)

@@ -47,7 +47,7 @@ def showing_events() -> Iterator[None]:
 
 
 def run_until_stopped(
-    sources: Sequence["Source"], inspector: "Inspector | None", announcement: str
+    sources: Sequence[Source], inspector: Inspector | None, announcement: str
 ) -> None:
     """Until the program is asked to stop, which then leaves the log whole in its one file."""
     from dht.line.sources import run_together

@@ -43,13 +43,13 @@ def table(rows: Iterable[Sequence[object]]) -> None:
         )
 
 
-def show_verdict(evaluation: "Evaluation") -> None:
+def show_verdict(evaluation: Evaluation) -> None:
     from dht.evaluation.wording import headline, other_causes
 
     say(headline(evaluation.verdict), *other_causes(evaluation.verdict))
 
 
-def show_results(evaluation: "Evaluation") -> None:
+def show_results(evaluation: Evaluation) -> None:
     from dht.evaluation.wording import results
 
     scope, *lines = results(evaluation.metrics, evaluation.model.manifest)
@@ -62,7 +62,7 @@ def show_tables(*tables: Sequence[Sequence[object]]) -> None:
         table(rows)
 
 
-def show_evaluation(evaluation: "Evaluation") -> None:
+def show_evaluation(evaluation: Evaluation) -> None:
     from dht.evaluation import tables, wording
 
     figures, manifest = evaluation.metrics, evaluation.model.manifest
@@ -83,13 +83,13 @@ def show_evaluation(evaluation: "Evaluation") -> None:
     table([["", *range(1, len(rows) + 1), *figures["labels"][len(rows) :]], *rows])
 
 
-def show_comparison(comparison: "Comparison") -> None:
+def show_comparison(comparison: Comparison) -> None:
     say(comparison.headline, *(f"  {cause}" for cause in comparison.causes()), comparison.basis)
     show_tables(comparison.totals(), comparison.by_class())
     say(comparison.legend)
 
 
-def text_row(result: "Prediction") -> None:
+def text_row(result: Prediction) -> None:
     if result.error:
         say(f"{result.image}  error  {result.error}")
     else:
@@ -98,11 +98,11 @@ def text_row(result: "Prediction") -> None:
         say(f"{result.image}  {result.decision}  {result.label}  {result.confidence:.1%}{why}")
 
 
-def json_row(result: "Prediction") -> None:
+def json_row(result: Prediction) -> None:
     print(json.dumps(result.to_dict()))
 
 
-def _sizes(result: "Prediction") -> list[object]:
+def _sizes(result: Prediction) -> list[object]:
     from dht.core.regions import in_words
 
     regions = result.regions
@@ -117,7 +117,7 @@ def _sizes(result: "Prediction") -> list[object]:
     ]
 
 
-def csv_rows(classes: Sequence[str]) -> Callable[["Prediction"], None]:
+def csv_rows(classes: Sequence[str]) -> Callable[[Prediction], None]:
     if sys.platform == "win32" and not sys.stdout.isatty():  # Excel reads UTF-8 only with its mark
         sys.stdout.reconfigure(encoding="utf-8-sig")  # type: ignore[union-attr]
     writer = csv.writer(sys.stdout, lineterminator="\n")
@@ -127,7 +127,7 @@ def csv_rows(classes: Sequence[str]) -> Callable[["Prediction"], None]:
     def write(cells: Iterable[object]) -> None:
         writer.writerow(map(as_text, cells))
 
-    def row(result: "Prediction") -> None:
+    def row(result: Prediction) -> None:
         peak = (result.peak["x"], result.peak["y"]) if result.peak else (None, None)
         probabilities = result.probabilities or {}
         first, last = ([getattr(result, name) for name in names] for names in (fields, scores))

@@ -136,7 +136,7 @@ def simulate(
         raise Exit(TOO_SLOW)
 
 
-def _describe(outcome: "Outcome") -> None:
+def _describe(outcome: Outcome) -> None:
     counts = ", ".join(f"{count:,} {name}" for name, count in outcome.decisions.items())
     say(f"{outcome.parts:,} parts: {counts}.")
     for cause, count in outcome.errors.items():

@@ -18,7 +18,7 @@ UNITS = {"max_length": "(mm|px)", "max_area": r"(mm|px)(?:\^?2|²)?", "max_count
 EXAMPLES = {"max_length": "scratch=2mm", "max_area": "pit=0.5mm2", "max_count": "pit=3"}
 
 
-def _limit(name: str, text: str, unit: str, manifest: "Manifest") -> tuple[str, float | None]:
+def _limit(name: str, text: str, unit: str, manifest: Manifest) -> tuple[str, float | None]:
     """The class, and its limit in `unit`. None removes the limit."""
     label, _, value = (part.strip() for part in text.rpartition("="))
     found = re.fullmatch(rf"([0-9]*\.?[0-9]+) *(?:{UNITS[name]})?", value.lower())

@@ -34,7 +34,7 @@ def train_and_report(
         announce(outcome, out, report, earlier)
 
 
-def announce(outcome: "Outcome", out: Path, report: Path | None, old: "dht.Model | None") -> None:
+def announce(outcome: Outcome, out: Path, report: Path | None, old: dht.Model | None) -> None:
     from dht.evaluation import checks
     from dht.evaluation.comparison import compare_held_out
     from dht.evaluation.evaluation import decisive

@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -11,9 +11,6 @@ from dht.cli.trained import train_and_report
 from dht.core import progress
 from dht.core.errors import DHTError
 from dht.core.presets import Attention, Norm
-
-if TYPE_CHECKING:
-    pass
 
 
 def train(

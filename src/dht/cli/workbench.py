@@ -66,7 +66,7 @@ def workbench(
         line.run_until_stopped([server], bench.inspector, said)
 
 
-def demo_parts() -> Iterator[tuple[str, str, "np.ndarray"]]:
+def demo_parts() -> Iterator[tuple[str, str, np.ndarray]]:
     """Each one's file name, kind and pixels, unsorted as a camera leaves them."""
     import numpy as np
 

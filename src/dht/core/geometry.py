@@ -4,13 +4,12 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeAlias
 
 from pydantic import Field
 
 from dht.core.frozen import Frozen
 
-Point: TypeAlias = tuple[float, float]  # x, y
+type Point = tuple[float, float]  # x, y
 
 
 class Roi(Frozen):
@@ -44,13 +43,13 @@ class Box:
     y1: float
 
     @classmethod
-    def between(cls, x0: float, y0: float, x1: float, y1: float) -> "Box":
+    def between(cls, x0: float, y0: float, x1: float, y1: float) -> Box:
         """From any two opposite corners."""
         _check_finite((x0, y0, x1, y1))
         return cls(min(x0, x1), min(y0, y1), max(x0, x1), max(y0, y1))
 
     @classmethod
-    def around(cls, x: float, y: float, width: float, height: float) -> "Box":
+    def around(cls, x: float, y: float, width: float, height: float) -> Box:
         return cls.between(x - width / 2, y - height / 2, x + width / 2, y + height / 2)
 
     @property
@@ -58,7 +57,7 @@ class Box:
         return (self.x1 - self.x0) * (self.y1 - self.y0)
 
     @property
-    def outline(self) -> "Polygon":
+    def outline(self) -> Polygon:
         return Polygon.of([self.x0, self.y0, self.x1, self.y0, self.x1, self.y1, self.x0, self.y1])
 
 
@@ -70,7 +69,7 @@ class Polygon:
     stroke: float | None = None
 
     @classmethod
-    def of(cls, numbers: Sequence[float]) -> "Polygon":
+    def of(cls, numbers: Sequence[float]) -> Polygon:
         """From x, y, x, y and so on."""
         _check_finite(numbers)
         return cls(tuple(zip(numbers[::2], numbers[1::2], strict=True)))
@@ -99,4 +98,4 @@ class MaskFile:
     value: int | None = None  # that marks this class; None for any but zero
 
 
-Shape: TypeAlias = Box | Polygon | Runs | MaskFile
+type Shape = Box | Polygon | Runs | MaskFile

@@ -3,9 +3,7 @@
 Intervals are 95%, and count parts. None stands for what could not be measured.
 """
 
-from typing import Literal, NotRequired
-
-from typing_extensions import TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 Status = Literal["fit", "provisional", "not fit"]
 Decisions = dict[str, int]  # images, by decision

@@ -51,7 +51,7 @@ class Options(Frozen):
         return value
 
     @classmethod
-    def of(cls, **given: object) -> "Options":
+    def of(cls, **given: object) -> Options:
         try:
             return cls.model_validate(given)
         except ValidationError as error:

@@ -4,20 +4,18 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
-A = TypeVar("A")
-B = TypeVar("B")
 MAX_WORKERS = 16  # each holds a decoded image
 
 
 def cores() -> int:
     """The cores that this process may use."""
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(count or 1, MAX_WORKERS)
+    return min(os.process_cpu_count() or 1, MAX_WORKERS)
 
 
-def ordered_map(function: Callable[[A], B], items: Iterable[A], workers: int = 0) -> Iterator[B]:
+def ordered_map[A, B](
+    function: Callable[[A], B], items: Iterable[A], workers: int = 0
+) -> Iterator[B]:
     """Like `map`, on threads, reading only a few items ahead so that memory stays flat."""
     workers = workers or cores()
     pending: deque[Future[B]] = deque()

@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from rich.console import Console
-
-T = TypeVar("T")
 
 
 class Listener(Protocol):
@@ -55,7 +53,7 @@ def busy(title: str) -> AbstractContextManager[object]:
     return console.status(title) if console and console.is_terminal else nullcontext()
 
 
-def track(items: Iterable[T], total: int, title: str) -> Iterator[T]:
+def track[T](items: Iterable[T], total: int, title: str) -> Iterator[T]:
     if listener := _listener.get():
         listener.step(title, 0, total)
         for done, item in enumerate(items, 1):

@@ -1,8 +1,6 @@
 """One defect in an image: where it is, what it is and how big."""
 
-from typing import NotRequired
-
-from typing_extensions import TypedDict
+from typing import NotRequired, TypedDict
 
 
 class Region(TypedDict):

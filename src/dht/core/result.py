@@ -1,10 +1,9 @@
 """One image's result."""
 
 from dataclasses import dataclass, field
-from typing import Literal, cast
+from typing import Literal, TypedDict, cast
 
 import numpy as np
-from typing_extensions import TypedDict  # pydantic reads typing's own only from Python 3.12
 
 from dht.core.regions import Region
 
@@ -55,7 +54,7 @@ class Prediction:
     heatmap: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     @classmethod
-    def failed(cls, image: str | None, error: str) -> "Prediction":
+    def failed(cls, image: str | None, error: str) -> Prediction:
         return cls(image, error=error, reason=error)
 
     def to_dict(self) -> Record:

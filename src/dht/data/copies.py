@@ -16,7 +16,7 @@ OVER_USUAL = 2
 SHOTS = 12  # of one part; pictures further down the list of the most alike are other parts
 SHARED_PATTERNS = 16
 NEIGHBOURS = 8  # kept for each picture, which bounds the work where all look alike
-Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # one picture, another, their correlation
+type Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # one picture, another, their correlation
 
 
 def _detail(thumbnail: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 from PIL import Image, ImageFile, ImageSequence
@@ -15,7 +14,7 @@ from dht.data.formats import jpeg, others, png
 from dht.data.formats.common import MAX_PIXELS as MAX_PIXELS
 from dht.data.formats.common import check_size, from_pil
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
+type Source = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
 
 MAX_BYTES = 1_100_000_000
 FORMATS = ("PNG", "JPEG", "MPO", "BMP", "WEBP", "PPM", "GIF", "TIFF")  # by Pillow's names

@@ -35,7 +35,7 @@ from dht.data.readers.folder import Folder
 from dht.data.readers.statements import Statement, merged
 
 Task = Literal["defect", "texture"]
-Reader = Callable[[Folder], Iterable[Statement]]
+type Reader = Callable[[Folder], Iterable[Statement]]
 
 FILE_READERS: dict[str, Reader] = {  # of files that may be named as DATA
     "COCO JSON": coco.read,

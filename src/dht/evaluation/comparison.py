@@ -4,11 +4,10 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, TypedDict
 
 import numpy as np
 from scipy.special import bdtr
-from typing_extensions import TypedDict
 
 from dht.core import progress
 from dht.core.errors import DHTError

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
-from typing_extensions import TypedDict
 
 from dht.core import progress
 from dht.core.errors import DHTError
@@ -52,7 +52,7 @@ class Evaluation:
     drawn: Sequence[list[Region]] = ()  # for each sample, or for none
     regions: RegionMetrics | None = None
 
-    def with_drawings(self, pictures: Sequence[Picture]) -> "Evaluation":
+    def with_drawings(self, pictures: Sequence[Picture]) -> Evaluation:
         """With what is drawn in these, which are its samples', and how well it was found."""
         if not any(each.shape for sample in self.samples for each in sample.annotations):
             return self
@@ -173,7 +173,7 @@ class Evaluation:
         """The figures with their verdict. A model stores them without, as its limits may change."""
         return {**self.metrics, "verdict": self.verdict}
 
-    def given(self, findings: Sequence[Finding]) -> "Evaluation":
+    def given(self, findings: Sequence[Finding]) -> Evaluation:
         """With what training's checks on the data found: leaks, and files that were unreadable."""
         broken = [finding.message for finding in findings if finding.kind == "broken"]
         return replace(self, broken=broken, leaked=len(leaked_in(findings)))
@@ -196,7 +196,7 @@ class TestData:
     others: list[Picture]  # of the other splits
 
     @classmethod
-    def read(cls, data: str | os.PathLike[str], task: Task, good_only: bool) -> "TestData":
+    def read(cls, data: str | os.PathLike[str], task: Task, good_only: bool) -> TestData:
         dataset = find_samples(data, task, good_only)
         for note in dataset.notes:
             progress.note(note)

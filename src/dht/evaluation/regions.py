@@ -22,7 +22,7 @@ from dht.runtime.manifest import Manifest
 
 TOUCHING = 0.1  # of the smaller of the two, from which a region and a drawn defect match
 LENGTHS = 0, 10, 30, 100, 300, 1000, None  # pixels
-Rle = dict[str, Any]
+type Rle = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Truth:
     is_outlined: bool  # with no box among them
 
     @classmethod
-    def of(cls, picture: Picture, manifest: Manifest) -> "Truth":
+    def of(cls, picture: Picture, manifest: Manifest) -> Truth:
         size = picture.height, picture.width
         drawn = list(drawn_in(picture.sample, *size, manifest))
         runs = (runs_of(d.mask, *size, (d.window[1].start, d.window[0].start)) for d in drawn)

@@ -7,7 +7,7 @@ from dht.evaluation.wording import as_limit, between, counted, percent
 from dht.runtime.manifest import Limits
 from dht.runtime.model import Model
 
-Table = list[list[str]]  # a header, then the rows
+type Table = list[list[str]]  # a header, then the rows
 
 
 def labels_by_class(figures: Metrics) -> Table:

@@ -12,7 +12,7 @@ from dht.evaluation.wording import as_limit, counted, percent
 from dht.runtime.manifest import Limits, Manifest
 
 FEW_RIGHT = 0.5  # balanced accuracy, where there is no good class
-Cause = tuple[bool, str]  # whether it makes the model unfit, and a sentence
+type Cause = tuple[bool, str]  # whether it makes the model unfit, and a sentence
 
 
 def verdict(figures: Metrics, manifest: Manifest) -> Verdict:

@@ -13,7 +13,7 @@ from dht.data.synthetic import KINDS, surface
 from dht.runtime import engines
 from dht.runtime.model import Model
 
-Runner = Callable[[np.ndarray], dict[str, np.ndarray]]
+type Runner = Callable[[np.ndarray], dict[str, np.ndarray]]
 TOLERANCE = {False: 0.002, True: 0.25}  # of a probability, and of novelty; by INT8 or not
 LEAST_FAMILIAR = 10  # images that an INT8 graph must be checked on
 

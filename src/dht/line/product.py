@@ -20,7 +20,7 @@ from dht.store.files import Stamp
 from dht.store.log import Log
 
 logger = logging.getLogger("dht")
-Modes = tuple[engines.Mode, ...]
+type Modes = tuple[engines.Mode, ...]
 BOTH: Modes = ("latency", "throughput")
 
 
@@ -36,7 +36,7 @@ class LiveModel:
     modes: Modes  # that it is compiled for
 
     @classmethod
-    def of(cls, product: str, model: Model, modes: Modes = BOTH) -> "LiveModel":
+    def of(cls, product: str, model: Model, modes: Modes = BOTH) -> LiveModel:
         manifest = model.manifest
         measures = {*manifest.camera, *manifest.sizes.limits(), "colour"}
         reasons = tuple(

@@ -1,8 +1,7 @@
 """How the line is doing: recent results, yield and alerts."""
 
 import math
-
-from typing_extensions import TypedDict
+from typing import TypedDict
 
 from dht.core.result import DECISIONS, Decision
 from dht.data.names import key

@@ -19,7 +19,7 @@ REFINER = "refiner.onnx"  # where outlines were learnt
 WEIGHTS = "weights.safetensors"  # in format 1 only
 OPTIONAL = {REFINER: 10**8, WEIGHTS: 10**9}
 MAX_BYTES = {MANIFEST: 10**8, BACKBONE: 10**9, HEAD: 10**8, CHECKSUMS: 1000} | OPTIONAL
-_by_backbone: "WeakValueDictionary[str, ModelFile]" = WeakValueDictionary()
+_by_backbone: WeakValueDictionary[str, ModelFile] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class ModelFile:
     members: dict[str, bytes]
 
     @classmethod
-    def build(cls, manifest: Manifest, members: dict[str, bytes]) -> "ModelFile":
+    def build(cls, manifest: Manifest, members: dict[str, bytes]) -> ModelFile:
         return cls(members | {MANIFEST: manifest.model_dump_json().encode()})
 
     @cached_property
@@ -48,7 +48,7 @@ class ModelFile:
                 archive.writestr(zipfile.ZipInfo(name), data)
 
     @classmethod
-    def read(cls, path: Path) -> "ModelFile":
+    def read(cls, path: Path) -> ModelFile:
         if not path.is_file():
             raise DHTError(f"{path} is not a file. Name a model that `dht train` wrote.")
         with path.open("rb") as file:

@@ -25,14 +25,14 @@ class Stamp:
     changed: int | None  # shows a rewrite that kept the time; schema 1 did not note it
 
     @classmethod
-    def of(cls, path: str | Path) -> "Stamp | None":
+    def of(cls, path: str | Path) -> Stamp | None:
         try:
             stat = os.stat(path)  # noqa: PTH116 (hot; no Path)
         except OSError:
             return None
         return cls(str(stat.st_ino), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
-    def matches(self, now: "Stamp | None") -> bool:
+    def matches(self, now: Stamp | None) -> bool:
         return now is not None and self == Stamp(
             now.inode, now.size, now.modified, self.changed and now.changed
         )

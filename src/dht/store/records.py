@@ -3,10 +3,9 @@
 import json
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime, timedelta
-from typing import Literal, cast
+from typing import Literal, TypedDict, cast
 
 import numpy as np
-from typing_extensions import TypedDict
 
 from dht.core.geometry import Roi
 from dht.core.result import Decision, Prediction, Record

@@ -30,7 +30,7 @@ MAX_CELLS = 144  # of an image: 384 x 384 pixels, or a strip of that area
 REFERENCE_IMAGES, REFERENCE_CELLS = 256, 12_000  # from which "usual" is learnt
 WIDTH = 256  # of a stored vector
 SAVE_SECONDS = 20
-Network = Callable[[np.ndarray], np.ndarray]  # a canvas in 0..1 to (rows, columns, features)
+type Network = Callable[[np.ndarray], np.ndarray]  # a canvas in 0..1 to (rows, columns, features)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Reference:
     projection: np.ndarray
 
     @classmethod
-    def fit(cls, shape: tuple[int, int], described: list[np.ndarray]) -> "Reference":
+    def fit(cls, shape: tuple[int, int], described: list[np.ndarray]) -> Reference:
         rng = np.random.default_rng(0)
         each = REFERENCE_CELLS // len(described)
         cells = np.concatenate([rng.permutation(some)[:each] for some in described])

@@ -68,7 +68,7 @@ class HeldOutScores(BaseModel):
     @classmethod
     def of_training(
         cls, root: Path, validation: Evaluation, test: Evaluation | None, findings: list[Finding]
-    ) -> "HeldOutScores":
+    ) -> HeldOutScores:
         held = validation.model.manifest.held_out
         rows = [
             Scored(
@@ -88,7 +88,7 @@ class HeldOutScores(BaseModel):
         )
 
     @classmethod
-    def of_file(cls, model: Model) -> "HeldOutScores":
+    def of_file(cls, model: Model) -> HeldOutScores:
         """The file has the scores of the cross-validation, and neither names nor probabilities."""
         manifest = model.manifest
         rows = [
@@ -130,7 +130,7 @@ class HeldOutScores(BaseModel):
         is_ours = self.root and self.root != root and path.is_relative_to(self.root)
         return root / path.relative_to(self.root or "") if is_ours else path
 
-    def moved_to(self, root: Path) -> "HeldOutScores":
+    def moved_to(self, root: Path) -> HeldOutScores:
         if self.root in (None, root):
             return self
         moved = self.model_copy(deep=True, update={"root": root})

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from dht.core.errors import DHTError
 from dht.data.readers.app_labels import Entry
 
-Entries = dict[str, Entry | None]  # by image; None where the table has no row for it
+type Entries = dict[str, Entry | None]  # by image; None where the table has no row for it
 ENTRIES = TypeAdapter(Entries)
 TABLES = """
 CREATE TABLE IF NOT EXISTS steps (

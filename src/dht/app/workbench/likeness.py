@@ -31,7 +31,7 @@ class Likeness:
         return float(np.median(width / height)) if len(width) else 1
 
     @classmethod
-    def unknown(cls, images: Images) -> "Likeness":
+    def unknown(cls, images: Images) -> Likeness:
         count = len(images.ids)
         return cls(
             *(np.array(images.ids, "S20"), np.full(count, WAITING), np.zeros(count, np.float32)),
@@ -39,7 +39,7 @@ class Likeness:
         )
 
     @classmethod
-    def read(cls, images: Images) -> "Likeness":
+    def read(cls, images: Images) -> Likeness:
         """What the last job found, in the rows that the images have now."""
         likeness, stored = cls.unknown(images), features.read_arrays(file_of(images.root))
         if stored:

@@ -38,7 +38,7 @@ class Figures(BaseModel):
     accuracy: float | None  # None for a model of good parts alone
 
     @classmethod
-    def of(cls, evaluation: Evaluation) -> "Figures":
+    def of(cls, evaluation: Evaluation) -> Figures:
         figures, names = evaluation.metrics, wording.names_defects(evaluation.model.manifest)
         return cls(
             scope=evaluation.scope,

@@ -16,7 +16,7 @@ from dht.data.readers.folder import IMAGE_HOLDERS, Folder
 
 WRAPPERS = ("clean", "free", "normal", "pass")  # good as a class, but said of whole sets too
 
-Ways = dict[Path, list[str]]  # for each folder, the steps to it that could name a class
+type Ways = dict[Path, list[str]]  # for each folder, the steps to it that could name a class
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
 
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt
 
@@ -15,8 +14,8 @@ from dht.data.readers.statements import Statement
 from dht.data.readers.text import parsing
 
 Id = int | str
-Size = tuple[float, float]  # width and height
-Listing = tuple[str, Size | None, tuple[Annotation, ...]]  # of one image, which it names first
+type Size = tuple[float, float]  # width and height
+type Listing = tuple[str, Size | None, tuple[Annotation, ...]]  # of one image, which it names first
 
 
 class _Image(BaseModel):
@@ -82,10 +81,9 @@ def listed(path: Path, content: object) -> Iterator[Listing]:
         yield image.file_name, image.size, tuple(marks[id])
 
 
-Listed = TypeVar("Listed", _Image, _Category)
-
-
-def _by_id(path: Path, kind: str, items: list[Listed]) -> dict[str, Listed]:
+def _by_id[Listed: (_Image, _Category)](
+    path: Path, kind: str, items: list[Listed]
+) -> dict[str, Listed]:
     found: dict[str, Listed] = {}
     for item in items:
         if found.setdefault(str(item.id), item) != item:

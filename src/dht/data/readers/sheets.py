@@ -9,7 +9,7 @@ from dht.core.errors import DHTError
 from dht.data.files import IMAGE_SUFFIXES
 from dht.data.readers.text import read_bytes, read_text
 
-Row = list[str]
+type Row = list[str]
 IMAGE_NAME = re.compile(rf"(?i)({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b")
 
 

@@ -10,7 +10,7 @@ from dht.data.readers.folder import Folder
 from dht.data.readers.statements import Statement, one_split
 from dht.data.readers.text import read_lines
 
-Listed = list[tuple[Path, Split]]
+type Listed = list[tuple[Path, Split]]
 
 
 def listed(folder: Folder, path: Path, split: Split) -> Listed:

@@ -32,7 +32,7 @@ COLUMNS = {  # the first name is the documented one, and wins over the others
 }
 NO_VALUE = {"", "#n/a", "n/a", "nan", "null", "#ref!", "#value!", "#name?", "#div/0!", "-", "?"}
 
-Cells = dict[str, str]
+type Cells = dict[str, str]
 
 
 class NoLabelsError(DHTError):

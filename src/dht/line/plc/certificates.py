@@ -43,7 +43,7 @@ def provide_certificate(certificate: Path, key: Path, host: str) -> str:
             else serialization.load_der_private_key
         )
         is_pair = read(key.read_bytes(), None).public_key() == ours.public_key()
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         is_pair = False
     if not is_pair:
         raise DHTError(f"plc.private_key names {key}, which is not the key of {certificate}.")

@@ -16,7 +16,7 @@ from dht.store.files import Stamp
 logger = logging.getLogger("dht")
 BLOCKS, BLOCK_BYTES = 16, 512  # of a file, to tell whether it is being filled or was overwritten
 PATCHED_BYTES = 8  # a writer may go back to put a length or an offset into its header
-Excerpt = dict[int, bytes]  # by offset
+type Excerpt = dict[int, bytes]  # by offset
 
 
 @dataclass

@@ -11,7 +11,7 @@ from dht.core.geometry import Roi
 from dht.core.presets import PATCH
 from dht.runtime.regions.measure import Placed
 
-Window = tuple[slice, slice]
+type Window = tuple[slice, slice]
 GAP = np.ones((9, 9), np.uint8)  # pieces that lie nearer than this are one defect
 HALO = 2  # patches about a defect that it warms too
 MEASURED_PIXELS = 192 * 192  # a mask is enlarged towards the image's own pixels up to this
@@ -36,7 +36,7 @@ class Blob:
         counts[top : top + sums.shape[0], left : left + sums.shape[1]] = sums
         return counts
 
-    def reaching(self, others: Sequence["Blob"]) -> "Blob":
+    def reaching(self, others: Sequence[Blob]) -> Blob:
         """The same defect, which may reach as far as these do."""
         rows, cols = (
             slice(min(side.start for side in sides), max(side.stop for side in sides))

@@ -77,7 +77,7 @@ class Shape(BaseModel):
         return self
 
     @classmethod
-    def of(cls, annotation: Annotation) -> "Shape":
+    def of(cls, annotation: Annotation) -> Shape:
         shape, label = annotation.shape, annotation.label
         if isinstance(shape, Box):
             corners = [(shape.x0, shape.y0), (shape.x1, shape.y1)]

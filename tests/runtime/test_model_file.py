@@ -18,12 +18,16 @@ def test_a_saved_model_is_the_same_model(model, model_path):
 
 
 @pytest.mark.parametrize("engine", ["openvino", "onnxruntime"])
-@pytest.mark.parametrize("stored", ["format-1", "format-2"])
+@pytest.mark.parametrize("stored", ["format-1", "format-2", "format-3"])
 def test_a_model_of_a_released_format_keeps_its_answers(engine, stored):
     """The fixture is what users have stored. It is never made again."""
     model = dht.load(FIXTURES / f"{stored}.dht", engine)
     for name, expected in json.loads((FIXTURES / f"{stored}.json").read_text()).items():
         result = model.predict_one(FIXTURES / name).to_dict()
+        if "regions" in expected:
+            for found, region in zip(result["regions"], expected.pop("regions"), strict=True):
+                for field, value in region.items():
+                    assert found[field] == pytest.approx(value, rel=0.02), (name, field)
         for field, value in expected.items():
             if field == "reason":  # words for people
                 continue
@@ -43,6 +47,16 @@ def test_a_model_of_a_released_format_gives_regions_but_takes_no_tolerances(stor
     with pytest.raises(dht.DHTError, match="Train it again"):
         old.with_limits(tolerances={"classes": {"stain": {"max_count": 1}}})
     assert export(old, tmp_path / "old.onnx", [str(FIXTURES / "stain.png")]) == 1
+
+
+def test_a_model_of_format_3_takes_new_tolerances_and_is_exported(tmp_path):
+    old, stain = dht.load(FIXTURES / "format-3.dht"), FIXTURES / "stain.png"
+    assert old.manifest.drawn_as == {"stain": "outlines"}
+    assert [zone.name for zone in old.rule.tolerances.zones] == ["rim"]
+    old.with_limits(tolerances={"classes": {"stain": {"max_length": 3}}}).save(tmp_path / "new.dht")
+    new = dht.load(tmp_path / "new.dht")
+    assert [each.predict_one(stain).decision for each in (old, new)] == ["pass", "reject"]
+    assert export(old, tmp_path / "old.onnx", [str(stain)]) == 1
 
 
 def test_a_model_of_format_1_keeps_its_hash_and_its_thresholds_through_a_change(tmp_path):

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 from helpers import FIXTURES
-from station import UNKNOWN, column
+from station import GOOD, UNKNOWN, column
 
 from dht import DHTError
 from dht.store import migrations
@@ -73,6 +73,26 @@ def test_a_log_of_schema_2_opens_whole(tmp_path):
         assert all(each.counts for each in log.answers.of(3))
         assert sum(log.history.decisions(Scope()).values()) == len(before[0])
         assert log.history.find(Search(label="imprint"), None, 9).inspections[0].id == 3
+    assert contents(path) == before
+
+
+def test_a_log_of_schema_3_opens_whole(tmp_path):
+    shutil.copy(FIXTURES / "log-3.sqlite", path := tmp_path / "stored.sqlite")
+    before = contents(path)
+    with closing(Log(path)) as log:
+        assert [each.tags.part for each in log.inspections.awaiting(0, 9)] == ["A3"]
+        assert [each.tags.view for each in log.inspections.of_cycle("c1")] == ["top", "side"]
+        box = {"kind": "box", "points": [[18, 18], [78, 78]]}
+        assert [(a.operator, a.label, a.counts, a.outlines) for a in log.answers.of(3)] == [
+            ("early shift", "imprint", True, [box]),
+            ("late shift", "dent", False, []),
+        ]
+        assert log.classes.of("plate") == ["good", "stain", "imprint", "dent"]
+        assert (log.good_parts.content(1), log.images.get(3).content) == (GOOD, UNKNOWN)
+        assert [(each.sink, each.count) for each in log.deliveries.backlogs()] == [("webhook", 1)]
+        assert log.history.decisions(Scope()) == {"pass": 0, "reject": 1, "review": 2, "error": 0}
+        assert log.history.find(Search(label="imprint"), None, 9).inspections[0].id == 3
+        assert (log.releases.last().product, log.events.count("missed")) == ("plate", 1)
     assert contents(path) == before
 
 

@@ -60,7 +60,9 @@ class Database:
             stack.pop_all()
 
     def _connect(self) -> sqlite3.Connection:
-        db = sqlite3.connect(self.path, PATIENCE, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(
+            self.path, timeout=PATIENCE, isolation_level=None, check_same_thread=False
+        )
         db.row_factory = sqlite3.Row
         db.text_factory = lambda text: text.decode(errors="backslashreplace")
         return db

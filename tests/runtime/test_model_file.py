@@ -26,6 +26,7 @@ def test_a_model_of_a_released_format_keeps_its_answers(engine, stored):
         result = model.predict_one(FIXTURES / name).to_dict()
         if "regions" in expected:
             for found, region in zip(result["regions"], expected.pop("regions"), strict=True):
+                assert found["label"] == region.pop("label")
                 for field, value in region.items():
                     assert found[field] == pytest.approx(value, rel=0.02), (name, field)
         for field, value in expected.items():

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 from helpers import SHAPE, picture, save, stranger, write_set
 from PIL import Image
@@ -45,7 +46,10 @@ def test_tiles_a_region_colour_and_16_bits_are_inside_the_graph(tmp_path):
     model = dht.train(tmp_path / "data", size=300, roi=(100, 10, 2800, 180))
     canvas = model.manifest.preprocessing
     assert len(list(canvas.tiles())) > 1 and canvas.oversample > (1, 1)
-    assert export(model, tmp_path / "m.onnx") == 8
+    assert export(model, tmp_path / "m.onnx") == export(model, tmp_path / "m.xml") == 8
+    (loop,) = (node for node in onnx.load(tmp_path / "m.onnx").graph.node if node.op_type == "Scan")
+    (tile,) = onnx.helper.get_node_attr_value(loop, "body").input  # one at a time, in flat memory
+    assert [side.dim_value for side in tile.type.tensor_type.shape.dim] == [1, *canvas.tile_shape]
     session = onnxruntime().InferenceSession(tmp_path / "m.onnx")
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["pit", "划痕"]
     batch = np.stack([make("划痕", n) for n in range(3)])
@@ -65,6 +69,15 @@ def test_an_export_that_differs_is_not_written(model, tmp_path, monkeypatch):
     with pytest.raises(dht.DHTError, match=r"decides '(pass|reject)' and the model"):
         export(model, out)
     assert out.read_bytes() == b"old"
+
+
+def test_an_export_that_mixes_up_a_batch_is_not_written(model, tmp_path, monkeypatch):
+    opened = check.runner
+    monkeypatch.setattr(
+        check, "runner", lambda path: lambda batch: opened(path)(batch[::-1].copy())
+    )
+    with pytest.raises(dht.DHTError, match="nothing was written"):
+        export(model, tmp_path / "model.onnx")
 
 
 def test_int8_keeps_the_decisions_or_fails(model, tmp_path):

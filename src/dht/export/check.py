@@ -1,10 +1,12 @@
 """Holds an exported graph to the product's own answers, on raw pixels."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
+from dht.core import progress
 from dht.core.errors import DHTError, ImageError
 from dht.core.result import DECISIONS, Prediction
 from dht.data.decode import decode
@@ -13,7 +15,9 @@ from dht.data.synthetic import KINDS, surface
 from dht.runtime import engines
 from dht.runtime.model import Model
 
-type Runner = Callable[[np.ndarray], dict[str, np.ndarray]]
+type Outputs = dict[str, np.ndarray]
+type Runner = Callable[[np.ndarray], Outputs]
+COMPARED = "probabilities", "novelty", "decision"
 TOLERANCE = {False: 0.002, True: 0.25}  # of a probability, and of novelty; by INT8 or not
 LEAST_FAMILIAR = 10  # images that an INT8 graph must be checked on
 
@@ -23,22 +27,20 @@ def runner(path: Path) -> Runner:
     if path.suffix == ".xml":
         settings = {"INFERENCE_PRECISION_HINT": "f32"}
         compiled = engines.openvino().Core().compile_model(path, "CPU", settings)
-        names = ("probabilities", "novelty", "decision")
-        return lambda batch: {name: out[name] for out in [compiled(batch)] for name in names}
+        return lambda batch: {name: out[name] for out in [compiled(batch)] for name in COMPARED}
     session = engines.onnxruntime().InferenceSession(path, providers=["CPUExecutionProvider"])
-    outputs = [output.name for output in session.get_outputs()]
-    return lambda batch: dict(zip(outputs, session.run(None, {"image": batch}), strict=True))
+    return lambda batch: dict(zip(COMPARED, session.run(COMPARED, {"image": batch}), strict=True))
 
 
 def probes(model: Model) -> Iterator[tuple[str, np.ndarray]]:
     """Generated images of the training images' size and range."""
     sizes, p, rng = model.manifest.sizes, model.manifest.preprocessing, np.random.default_rng(0)
+    levels = np.linspace(p.low, p.high, 256)
+    if p.depth != "float32":
+        levels = levels.clip(0, np.iinfo(p.depth).max)
     for kind, end in zip(KINDS, (0, 0, 1, 1), strict=True):
-        picture = surface(kind, rng, (sizes.height[end], sizes.width[end]))[..., None] / 255
-        values = p.low + picture * (p.high - p.low)
-        if p.depth != "float32":
-            values = values.clip(0, np.iinfo(p.depth).max)
-        yield f"a generated '{kind}' image", values.astype(p.depth)
+        picture = surface(kind, rng, (sizes.height[end], sizes.width[end]))
+        yield f"a generated '{kind}' image", levels.astype(p.depth)[picture][..., None]
 
 
 def files(model: Model, paths: Iterable[str]) -> Iterator[tuple[str, np.ndarray]]:
@@ -56,37 +58,54 @@ def _as_a_client_sends(pixels: np.ndarray, channels: int) -> np.ndarray:
     return pixels.repeat(channels // pixels.shape[2], 2)
 
 
-def _difference(ours: Prediction, theirs: dict[str, np.ndarray], tolerance: float) -> str | None:
+def _difference(ours: Prediction, theirs: Outputs, tolerance: float) -> str | None:
     probabilities = np.array(list((ours.probabilities or {}).values()))
     novelty = ours.novelty or 0
     is_familiar = novelty <= 1
-    for row, decision in enumerate(theirs["decision"]):
-        if DECISIONS[decision] != ours.decision:
-            return f"decides '{DECISIONS[decision]}' and the model '{ours.decision}'"
-        if is_familiar and theirs["probabilities"][row].argmax() != probabilities.argmax():
-            return "gives another label than the model"
-        gap = abs(theirs["novelty"][row] - novelty) / max(novelty, 1)
-        if is_familiar or tolerance < 0.1:
-            gap = max(gap, np.abs(theirs["probabilities"][row] - probabilities).max())
-        if not gap <= tolerance:
-            return f"is {gap:.3f} from the model's scores"
-    return None
+    if (decision := DECISIONS[theirs["decision"]]) != ours.decision:
+        return f"decides '{decision}' and the model '{ours.decision}'"
+    if is_familiar and theirs["probabilities"].argmax() != probabilities.argmax():
+        return "gives another label than the model"
+    gap = abs(theirs["novelty"] - novelty) / max(novelty, 1)
+    if is_familiar or tolerance < 0.1:
+        gap = max(gap, np.abs(theirs["probabilities"] - probabilities).max())
+    return None if gap <= tolerance else f"is {gap:.3f} from the model's scores"
 
 
-def check(model: Model, path: Path, images: Iterable[tuple[str, np.ndarray]], is_int8: bool) -> int:
-    """How many images were compared. Raises if any answer differs."""
-    run, count, familiar = runner(path), 0, 0
-    for name, pixels in images:
-        pixels = _as_a_client_sends(pixels, model.manifest.preprocessing.channels)
+def _answers(path: Path, images: Iterator[np.ndarray]) -> Iterator[Outputs]:
+    """The file's outputs for each image. The first two, which have one size, go as one batch."""
+    run = runner(path)
+    for batch in chain([np.stack([next(images), next(images)])], (each[None] for each in images)):
+        outputs = run(batch)
+        for row in range(len(batch)):
+            yield {name: each[row].copy() for name, each in outputs.items()}
+
+
+def check(model: Model, path: Path, paths: Sequence[str], is_int8: bool) -> int:
+    """How many of `paths` were compared, after the probes. Raises if any answer differs.
+
+    The file answers first and is closed, so that it and the model are never in memory together.
+    """
+    generated, channels = list(probes(model)), model.manifest.preprocessing.channels
+
+    def images(title: str) -> Iterator[tuple[str, np.ndarray]]:
+        for name, pixels in chain(
+            generated, files(model, progress.track(paths, len(paths), title))
+        ):
+            yield name, _as_a_client_sends(pixels, channels)
+
+    answers = list(_answers(path, (pixels for _, pixels in images("Running the export"))))
+    engines.return_free_memory()
+    familiar = 0
+    for (name, pixels), theirs in zip(images("Running the model"), answers, strict=True):
         ours = model.score(pixels, name, "latency", "f32")
-        batch = np.stack([pixels] * (1 if count else 2))  # once, a batch of more than one
-        if difference := _difference(ours, run(batch), TOLERANCE[is_int8]):
+        if difference := _difference(ours, theirs, TOLERANCE[is_int8]):
             remedy = " Calibrate on typical images, or leave out --int8." if is_int8 else ""
             raise DHTError(f"nothing was written: on {name} the export {difference}.{remedy}")
-        count, familiar = count + 1, familiar + ((ours.novelty or 0) <= 1)
+        familiar += (ours.novelty or 0) <= 1
     if is_int8 and familiar < LEAST_FAMILIAR:
         raise DHTError(
             f"nothing was written: INT8 must be checked on at least {LEAST_FAMILIAR} images like "
             f"those trained on, and there are {familiar}. Name some with --samples."
         )
-    return count
+    return len(answers) - len(generated)

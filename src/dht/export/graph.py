@@ -1,8 +1,7 @@
 """Wraps a model's graphs in its preprocessing and its decision rule.
 
 The decision is built from the model's `Rule`. The other nodes restate `Preprocessing.canvas`, and
-`export.check` holds them to it.
- docs/export.md describes the inputs and outputs.
+`export.check` holds them to it. docs/export.md describes the inputs and outputs.
 """
 
 import json
@@ -54,10 +53,11 @@ def _cells(n: Nodes, p: Preprocessing, canvas: str, backbone: onnx.ModelProto, d
         )
         for place in places
     ]
-    batch = n.op("Reshape", n.op("Concat", *tiles, axis=1), [-1, *p.tile_shape])
+    batch = n.op("Reshape", n.op("Concat", *tiles, axis=1), [-1, 1, *p.tile_shape])
     numbers = np.arange(len(places) * p.tile_shape[0] * p.tile_shape[1] // CELL**2)
     kept = tiling.stitch(numbers.reshape(len(places), p.tile_shape[0] // CELL, -1, 1), p)[..., 0]
-    cells = n.op("Reshape", n.include(backbone, "backbone/", batch)[0], [-1, len(numbers), dim])
+    described = n.include_for_each(backbone, "backbone/", batch)  # so that memory does not grow
+    cells = n.op("Reshape", described, [-1, len(numbers), dim])
     return n.op("Gather", cells, kept, axis=1)
 
 

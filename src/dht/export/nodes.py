@@ -17,7 +17,6 @@ class Nodes:
     def op(self, kind: str, *inputs: Any, out: str | None = None, **attributes: Any) -> str:
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         out = out or f"{kind}_{len(self.nodes)}"
-        # ONNX Runtime 1.21 names a fused node after its parts, and refuses two of one name.
         self.nodes.append(helper.make_node(kind, names, [out], out, **attributes))
         return out
 
@@ -33,6 +32,13 @@ class Nodes:
         self.nodes += graph.node
         self.constants += graph.initializer
         return [output.name for output in graph.output]
+
+    def include_for_each(self, model: onnx.ModelProto, prefix: str, xs: str) -> str:
+        """Runs `model` on each of `xs` in turn, as a batch of one, and stacks the results."""
+        body = onnx.compose.add_prefix(model, prefix).graph
+        body.input[0].type.tensor_type.shape.dim[0].dim_value = 1
+        body.output[0].type.tensor_type.ClearField("shape")
+        return self.op("Scan", xs, body=body, num_scan_inputs=1)
 
     def chain(self, kind: str, first: str, *others: str) -> str:
         for other in others:

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 import onnx
@@ -85,14 +85,12 @@ def export(
             engines.openvino().save_model(converted, draft, compress_to_fp16=False)
         else:
             draft.write_bytes(graph.SerializeToString())
-        probes = list(check.probes(model))
-        images = chain(probes, check.files(model, progress.track(paths, len(paths), "Checking")))
         count = check.check(
             model.with_limits(tolerances=Tolerances()) if model.rule.tolerances else model,
             draft,
-            images,
+            paths,
             int8,
         )
         for file in sorted(Path(folder).iterdir()):
             storage.write(out.with_name(file.name), file.read_bytes())
-    return count - len(probes)
+    return count

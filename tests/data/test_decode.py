@@ -230,6 +230,21 @@ def test_a_half_written_file_is_an_error_whatever_pillow_was_told(name, monkeypa
                 decode(source)
 
 
+@pytest.mark.parametrize("layout", [{"rowsperstrip": 16}, {"tile": (16, 32)}], ids=str)
+def test_a_tiff_with_any_strip_or_tile_cut_short_is_an_error(layout):
+    pixels, file = np.where(np.indices(GREY.shape)[1] > 30, 0, GREY), io.BytesIO()
+    tifffile.imwrite(file, pixels, compression="packbits", **layout)
+    np.testing.assert_array_equal(decode(whole := file.getvalue())[..., 0], pixels)
+    with tifffile.TiffFile(io.BytesIO(whole)) as tiff:
+        counts = tiff.pages.first.tags["TileByteCounts" if "tile" in layout else "StripByteCounts"]
+    for short in range(len(counts.value)):
+        with tifffile.TiffFile(file := io.BytesIO(whole)) as tiff:
+            lengths = [2 if at == short else count for at, count in enumerate(counts.value)]
+            tiff.pages.first.tags[counts.code].overwrite(lengths)
+        with pytest.raises(ImageError, match="cut short or damaged"):
+            decode(file.getvalue())
+
+
 @pytest.mark.parametrize("format", UNCHECKED)
 def test_black_backgrounds_and_bands_are_no_unfilled_file(format):
     y, x = np.indices(GREY.shape)

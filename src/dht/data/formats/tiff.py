@@ -62,6 +62,22 @@ def _check_whole(page: TiffPage, data: bytes) -> None:
             raise EOFError
 
 
+def _unpadded(page: TiffPage) -> np.ndarray:
+    """tifffile pads a strip or tile that is cut short. Only padding changes with `fillvalue`."""
+    pixels = page.asarray(maxworkers=1, fillvalue=0)
+    *_, height, width, _ = page.shaped
+    down, across = (
+        (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, width)
+    )
+    rows, cols = (
+        np.r_[step - 1 : side : step, -1] for step, side in ((down, height), (across, width))
+    )
+    ends = pixels.reshape(page.shaped)[:, :, rows[:, None], cols, -1]
+    if not ends.all() and pixels.tobytes() != page.asarray(maxworkers=1, fillvalue=1).tobytes():
+        raise EOFError
+    return pixels
+
+
 def _pixels(page: TiffPage) -> np.ndarray:
     kind = PHOTOMETRIC(page.photometric).name
     is_jpeg = kind == "YCBCR" and page.compression == COMPRESSION.JPEG
@@ -71,7 +87,7 @@ def _pixels(page: TiffPage) -> np.ndarray:
     too_many = ImageError(f"has {count} channels. Save the one or three that show defects.")
     if count > 4:
         raise too_many
-    pixels = page.asarray(maxworkers=1)
+    pixels = _unpadded(page)
     if page.axes.startswith("S"):
         pixels = np.moveaxis(pixels, 0, -1)
     if page.compression == COMPRESSION.NONE:

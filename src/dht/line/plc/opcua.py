@@ -37,11 +37,19 @@ def node_id(name: str) -> ua.NodeId:
     return ua.NodeId(ua.String(name), ua.Int16(INDEX))
 
 
+def _names(name: str) -> tuple[ua.NodeId, ua.QualifiedName]:
+    return node_id(name), ua.QualifiedName(name, INDEX)
+
+
 def variants_of(inputs: Inputs) -> dict[str, ua.Variant]:
     return {
         name: ua.Variant((bool if kind == Kind.Boolean else int)(getattr(inputs, key)), kind)
         for name, (key, kind) in INPUTS.items()
     }
+
+
+def values_of(inputs: Inputs) -> list[ua.DataValue]:
+    return [ua.DataValue(each) for each in variants_of(inputs).values()]
 
 
 def _variants(outputs: Outputs) -> dict[str, ua.Variant]:
@@ -129,10 +137,10 @@ class OpcUaServer:
             server.set_identity_tokens([ua.UserNameIdentityToken])
         await server.set_application_uri(self._uri)
         await server.register_namespace(NAMESPACE)
-        station = await server.nodes.objects.add_object(node_id("Station"), f"{INDEX}:Station")
+        station = await server.nodes.objects.add_object_with_id(*_names("Station"))
         self._shown = self._current()
         for name, value in self._shown.items():
-            variable = await station.add_variable(node_id(name), f"{INDEX}:{name}", value)
+            variable = await station.add_variable_with_id(*_names(name), value)
             if name in INPUTS:
                 await variable.set_writable()
             elif name == "Result":

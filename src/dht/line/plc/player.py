@@ -80,17 +80,21 @@ class ModbusWire:
 
 class OpcUaWire:
     def __init__(self, client: Any) -> None:
-        from dht.line.plc.opcua import node_id, variants_of
+        from dht.line.plc.opcua import node_id, values_of, variants_of
 
-        self.client, self._variants = client, variants_of
+        self.client, self._values = client, values_of
         self._inputs = [client.get_node(node_id(name)) for name in variants_of(Inputs())]
         self._outputs = [client.get_node(node_id(name)) for name in ("Ready", "Fault", "Result")]
 
     async def write(self, inputs: Inputs) -> None:
-        await self.client.write_values(self._inputs, list(self._variants(inputs).values()))
+        await self.client.write_data_values(self._inputs, self._values(inputs))
 
     async def read(self) -> Reading:
-        return Reading(*await self.client.read_values(self._outputs))
+        values = await self.client.read_values(self._outputs)
+        for value in values:
+            if isinstance(value, Exception):  # returned, not raised
+                raise value
+        return Reading(*values)
 
 
 @asynccontextmanager

@@ -73,7 +73,7 @@ class Finder:
             self.is_outlined[blob.window] |= blob.outer
 
     def _is_new(self, blob: Blob) -> bool:
-        return self.is_outlined[blob.window][blob.field > 0].mean() < 0.5
+        return bool(self.is_outlined[blob.window][blob.field > 0].mean() < 0.5)
 
     def _drawn(self, kind: str) -> tuple[list[str], np.ndarray, bool]:
         """Those classes, their maps, and whether they must show the defect that was named."""

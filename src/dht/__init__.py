@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from dht.core.errors import DHTError
+from dht.core.parallel import limit_spinning
 
 if TYPE_CHECKING:
     from dht.core.result import Prediction
@@ -34,4 +35,6 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'dht' has no attribute '{name}'")
+    if name in ("create_model", "train"):  # which load torch
+        limit_spinning()
     return getattr(import_module(f"dht.{_HOMES[name]}"), name)

@@ -23,6 +23,7 @@ from dht.cli import (
 from dht.cli.output import printable
 from dht.core import progress
 from dht.core.errors import DHTError
+from dht.core.parallel import limit_spinning
 
 app = typer.Typer(
     help="Classify surface defects. New here? Run `dht demo`.",
@@ -63,6 +64,7 @@ def _fail(message: str) -> NoReturn:
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    limit_spinning()
     warnings.filterwarnings("ignore", module="PIL")  # about files that get their own message
     try:
         with progress.shown(os.environ.get("RANK", "0") == "0"):

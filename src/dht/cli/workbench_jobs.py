@@ -15,6 +15,7 @@ from dht.app.workbench.judging import carried_over
 from dht.app.workbench.versions import Versions
 from dht.app.workbench.workbench import has_torch
 from dht.core import progress, storage
+from dht.core.parallel import limit_spinning
 from dht.core.sample import Dataset
 from dht.data.layouts import contents, one_spelling
 from dht.data.readers import app_labels, roboflow
@@ -82,6 +83,7 @@ def run(task: Task, reporter: Reporter) -> None:
 
 
 if __name__ == "__main__":
+    limit_spinning()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is for the service, which ends its jobs
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     asked = Task.model_validate_json(sys.stdin.buffer.read())

@@ -6,6 +6,17 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 MAX_WORKERS = 16  # each holds a decoded image
+# By default these libraries' threads spin for milliseconds while they wait. Beside another busy
+# process they then keep the core from the very thread that they wait for.
+OPENMP_WAIT = {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "1000"}  # tens of microseconds
+OPENBLAS_WAIT = {"OPENBLAS_THREAD_TIMEOUT": "16"}  # 2**16 cycles
+
+
+def limit_spinning() -> None:
+    """Only libraries that are loaded after this heed it. A user's own settings stand."""
+    for settings in (OPENMP_WAIT, OPENBLAS_WAIT):
+        if settings.keys().isdisjoint(os.environ):
+            os.environ.update(settings)
 
 
 def cores() -> int:

@@ -64,7 +64,6 @@ class Job:
             [sys.executable, "-P", "-m", PROGRAM],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={"OMP_WAIT_POLICY": "PASSIVE"} | dict(os.environ),
             creationflags=getattr(subprocess, "IDLE_PRIORITY_CLASS", 0),
         )
         _give_way(self._process.pid)

@@ -13,6 +13,7 @@ from helpers import encoded, picture, run, save, write_set
 from PIL import Image
 
 import dht
+from dht.core.parallel import OPENMP_WAIT
 
 
 def test_predict_answers_for_every_image_and_fails_if_any_is_an_error(cli, model_path, tmp_path):
@@ -152,6 +153,42 @@ print(label, events, multiprocessing.active_children(), "openvino_telemetry" in 
         python(script, tmp_path, data / "train", data / "test/pit/500.png") == "pit [] [] False\n"
     )
     assert not (tmp_path / "home").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="torch has another OpenMP runtime")
+@pytest.mark.parametrize(
+    ("start", "own", "spins"),
+    [
+        ("dht.train", {}, "1000"),
+        ("dht.cli.main()", {}, "1000"),
+        ("dht.train", {"OMP_WAIT_POLICY": "ACTIVE"}, "30000000000"),
+    ],
+)
+def test_torchs_threads_hardly_spin_unless_the_user_says_so(tmp_path, start, own, spins):
+    script = f"import dht.cli\ntry: {start}\nfinally: import torch"
+    plain = {name: value for name, value in os.environ.items() if name not in OPENMP_WAIT}
+    done = subprocess.run(
+        [sys.executable, "-c", script, "train", tmp_path, "--out", tmp_path / "m.dht"],
+        env=plain | own | {"OMP_DISPLAY_ENV": "VERBOSE"},
+        capture_output=True,
+        text=True,
+    )
+    assert f"GOMP_SPINCOUNT = '{spins}'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("images", "engine"), [("pit/500.png", "onnxruntime"), ("pit", "openvino")]
+)
+def test_predict_loads_only_what_pays(model_path, data, tmp_path, images, engine):
+    script = """
+import atexit, sys
+from dht.cli import main
+heavy = {"onnxruntime", "openvino", "rich", "scipy", "torch"}
+atexit.register(lambda: print(*heavy & set(sys.modules)))
+main()
+"""
+    out = python(script, tmp_path, "predict", model_path, data / "test" / images)
+    assert out.splitlines()[-1] == engine
 
 
 def test_all_that_a_line_needs_works_without_torch(model_path, data, tmp_path):

@@ -15,6 +15,21 @@ from dht.core.errors import DHTError
 
 if TYPE_CHECKING:
     from dht.core.result import Prediction
+    from dht.runtime.engines import Device, Name
+
+FEW_PIXELS = 10**6  # of the network's input, over all images
+
+
+def _load(
+    path: Path, images: list[str], engine: Name = "auto", device: Device = "auto"
+) -> dht.Model:
+    """OpenVINO must first compile the model, which a few small images do not repay."""
+    model = dht.load(path, engine, device)
+    canvas = model.manifest.preprocessing
+    is_little = len(images) * canvas.height * canvas.width <= FEW_PIXELS
+    if engine == "auto" and is_little and all(Path(image).is_file() for image in images):
+        return dht.Model(model.file, "onnxruntime", device)
+    return model
 
 
 def _print_all(results: Iterable[Prediction], write: Callable[[Prediction], None]) -> None:
@@ -52,7 +67,7 @@ def predict(
     """Classify images: pass, reject, review or error."""
     if as_json and as_csv:
         raise DHTError("--json and --csv exclude each other. Leave one out.")
-    loaded = dht.load(model, engine, device)
+    loaded = _load(model, paths, engine, device)
     write = output.json_row if as_json else output.text_row
     results = _results(loaded, paths, heatmaps)
     if coco:
@@ -78,4 +93,4 @@ def explain(
             output.say(f"  peak at x={result.peak['x']}, y={result.peak['y']}: {result.overlay}")
         output.say(*(f"  {in_words(region)}" for region in result.regions))
 
-    _print_all(_results(dht.load(model), paths, out), output.json_row if as_json else write)
+    _print_all(_results(_load(model, paths), paths, out), output.json_row if as_json else write)

@@ -1,11 +1,13 @@
 """Progress bars and notes, on stderr. Silent unless switched on, as the command line does."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Protocol
+from functools import cache
+from typing import TYPE_CHECKING, Protocol
 
-from rich.console import Console
+if TYPE_CHECKING:
+    from rich.console import Console
 
 
 class Listener(Protocol):
@@ -15,17 +17,26 @@ class Listener(Protocol):
 
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
-_console: ContextVar[Console | None] = ContextVar("console", default=None)
+_maker: ContextVar[Callable[[], Console] | None] = ContextVar("console", default=None)
+
+
+def _new_console() -> Console:
+    from rich.console import Console  # slow to import, and many commands show nothing
+
+    return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def _console() -> Console | None:
+    return make() if (make := _maker.get()) else None
 
 
 @contextmanager
 def shown(show: bool = True) -> Iterator[None]:
-    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    token = _console.set(console if show else None)
+    token = _maker.set(cache(_new_console) if show else None)
     try:
         yield
     finally:
-        _console.reset(token)
+        _maker.reset(token)
 
 
 @contextmanager
@@ -41,7 +52,7 @@ def sent_to(listener: Listener) -> Iterator[None]:
 def note(text: str) -> None:
     if listener := _listener.get():
         listener.note(text)
-    if console := _console.get():
+    if console := _console():
         console.print(text)
 
 
@@ -49,7 +60,7 @@ def busy(title: str) -> AbstractContextManager[object]:
     """A spinner, for work that has no steps to count."""
     if listener := _listener.get():
         listener.step(title, 0, None)
-    console = _console.get()
+    console = _console()
     return console.status(title) if console and console.is_terminal else nullcontext()
 
 
@@ -60,7 +71,7 @@ def track[T](items: Iterable[T], total: int, title: str) -> Iterator[T]:
             listener.step(title, done, total)
             yield item
         return
-    console = _console.get()
+    console = _console()
     if console is None or not console.is_terminal:
         yield from items
         return

@@ -1,9 +1,11 @@
 import csv
 import io
+import threading
 import zipfile
 
 import pytest
 from browsing import answer, visit
+from helpers import until
 from playwright.sync_api import expect
 from station import GOOD, STAIN, UNKNOWN, column, inspect
 
@@ -14,6 +16,23 @@ from dht.store.records import timestamp
 from dht.store.shadows import Shadows
 
 MARKUP = "=1+1<img src=x onerror=alert(1)> 钢板"
+
+
+def test_the_service_reads_the_searches_index_at_its_start_and_answers_meanwhile(
+    serve, log, monkeypatch
+):
+    scan, plans, disk = log.db.scan, [], threading.Event()
+
+    def slowly(query, *values):
+        plans.extend(row["detail"] for row in scan(f"EXPLAIN QUERY PLAN {query}", *values))
+        assert disk.wait(60)
+        return scan(query, *values)
+
+    monkeypatch.setattr(log.db, "scan", slowly)
+    client = serve().client
+    assert "COVERING INDEX by_time" in until(lambda: plans)[0]
+    assert client.post("/v1/predict", content=GOOD).json()["decision"] == "pass"
+    disk.set()
 
 
 def test_yesterdays_reject_is_found_shown_answered_and_exported(serve, page, log, inspector):

@@ -1,6 +1,7 @@
 """The HTTP API."""
 
 from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
 import prometheus_client as prometheus
@@ -52,7 +53,8 @@ def create_app(
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with uploads.pool:
+        with uploads.pool, ThreadPoolExecutor(1) as background:
+            background.submit(inspector.log.history.warm)
             yield
 
     # The interactive docs are off: they load scripts from the internet.

@@ -101,6 +101,10 @@ class History:
     def __init__(self, db: Database, inspections: Inspections) -> None:
         self.db, self.inspections = db, inspections
 
+    def warm(self) -> None:
+        """Reads the searches' index into the system's cache, so that the first need not."""
+        self.db.scan("SELECT COUNT(time) FROM inspections INDEXED BY by_time WHERE time >= ''")
+
     def find(self, search: Search, before: int | None, limit: int) -> Found:
         """The matches that come after the inspection `before`, and the count of all."""
         if search.text or search.review:

@@ -57,8 +57,9 @@ def cli(monkeypatch, tmp_path):
     return run
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser():
+    """While it is open, Playwright's event loop holds this thread, and `asyncio.run` fails."""
     from playwright.sync_api import sync_playwright
 
     if not (path := os.environ.get("CHROMIUM") or shutil.which("chromium")):

@@ -18,9 +18,7 @@ from dht.store.shadows import Shadows
 MARKUP = "=1+1<img src=x onerror=alert(1)> 钢板"
 
 
-def test_the_service_reads_the_searches_index_at_its_start_and_answers_meanwhile(
-    serve, log, monkeypatch
-):
+def test_the_service_warms_the_index_and_answers_meanwhile(serve, log, monkeypatch):
     scan, plans, disk = log.db.scan, [], threading.Event()
 
     def slowly(query, *values):

@@ -28,7 +28,10 @@ def runner(path: Path) -> Runner:
         settings = {"INFERENCE_PRECISION_HINT": "f32"}
         compiled = engines.openvino().Core().compile_model(path, "CPU", settings)
         return lambda batch: {name: out[name] for out in [compiled(batch)] for name in COMPARED}
-    session = engines.onnxruntime().InferenceSession(path, providers=["CPUExecutionProvider"])
+    library = engines.onnxruntime()
+    options = library.SessionOptions()
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # slow on a busy PC
+    session = library.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda batch: dict(zip(COMPARED, session.run(COMPARED, {"image": batch}), strict=True))
 
 

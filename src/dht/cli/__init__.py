@@ -26,7 +26,7 @@ from dht.core.errors import DHTError
 from dht.core.parallel import limit_spinning
 
 app = typer.Typer(
-    help="Classify surface defects. New here? Run `dht demo`.",
+    description="Classify surface defects. New here? Run `dht demo`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -50,7 +50,9 @@ for command in (
 
 
 @app.callback(invoke_without_command=True)
-def _version(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+def _version(
+    version: bool = typer.Option(False, "--version", description="Print the version."),
+) -> None:
     if version:
         print(f"dht-vision {__version__}")
         raise typer.Exit

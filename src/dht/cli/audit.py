@@ -17,7 +17,9 @@ def audit(
     data: options.Data,
     report: options.Report = None,
     as_json: options.AsJson = False,
-    quick: Annotated[bool, Option("--quick", help="Skip the search for wrong labels.")] = False,
+    quick: Annotated[
+        bool, Option("--quick", description="Skip the search for wrong labels.")
+    ] = False,
     good: options.Good = None,
     good_only: options.GoodOnly = False,
     task: options.Task = "defect",

@@ -11,12 +11,16 @@ from dht.cli import options, output
 
 def export(
     model: options.ModelPath,
-    out: Annotated[Path, Option(help="FILE.onnx, or FILE.xml for OpenVINO.")],
+    out: Annotated[Path, Option(description="FILE.onnx, or FILE.xml for OpenVINO.")],
     samples: Annotated[
-        list[str] | None, Option(help="Images to check on; else the training data.")
+        list[str] | None, Option(description="Images to check on; else the training data.")
     ] = None,
-    int8: Annotated[bool, Option("--int8", help="Quantize, if no decision changes.")] = False,
-    calibrate: Annotated[list[str] | None, Option(help="Images to calibrate INT8 on.")] = None,
+    int8: Annotated[
+        bool, Option("--int8", description="Quantize, if no decision changes.")
+    ] = False,
+    calibrate: Annotated[
+        list[str] | None, Option(description="Images to calibrate INT8 on.")
+    ] = None,
 ) -> None:
     """Write one graph, from raw pixels to a decision, and check it against the model."""
     from dht.export.writer import export as write

@@ -57,10 +57,14 @@ def _results(model: dht.Model, paths: list[str], heatmaps: Path | None) -> Itera
 def predict(
     model: options.ModelPath,
     paths: options.Images,
-    as_json: Annotated[bool, Option("--json", help="Print one JSON object a line.")] = False,
-    as_csv: Annotated[bool, Option("--csv", help="Print CSV.")] = False,
-    heatmaps: Annotated[Path | None, Option(help="Write an overlay for each image here.")] = None,
-    coco: Annotated[Path | None, Option(help="Also write the regions to this COCO file.")] = None,
+    as_json: Annotated[bool, Option("--json", description="Print one JSON object a line.")] = False,
+    as_csv: Annotated[bool, Option("--csv", description="Print CSV.")] = False,
+    heatmaps: Annotated[
+        Path | None, Option(description="Write an overlay for each image here.")
+    ] = None,
+    coco: Annotated[
+        Path | None, Option(description="Also write the regions to this COCO file.")
+    ] = None,
     engine: options.Engine = "auto",
     device: options.Device = "auto",
 ) -> None:
@@ -81,7 +85,7 @@ def predict(
 def explain(
     model: options.ModelPath,
     paths: options.Images,
-    out: Annotated[Path, Option(help="The folder for the overlays.")] = Path("heatmaps"),
+    out: Annotated[Path, Option(description="The folder for the overlays.")] = Path("heatmaps"),
     as_json: options.AsJson = False,
 ) -> None:
     """Show where in each image the model sees a defect."""

@@ -45,8 +45,8 @@ def evaluate(
 
 
 def compare(
-    old: Annotated[Path, Argument(metavar="OLD", help="The model in service.")],
-    new: Annotated[Path, Argument(metavar="NEW", help="The model that would replace it.")],
+    old: Annotated[Path, Argument(metavar="OLD", description="The model in service.")],
+    new: Annotated[Path, Argument(metavar="NEW", description="The model that would replace it.")],
     data: options.Data,
     as_json: options.AsJson = False,
     report: options.Report = None,
@@ -82,9 +82,12 @@ def thresholds(
     max_escape: options.MaxEscape = None,
     max_overkill: options.MaxOverkill = None,
     min_confidence: Annotated[
-        float | None, Option(help="Least to tolerate a region; with no good class, to reject.")
+        float | None,
+        Option(description="Least to tolerate a region; with no good class, to reject."),
     ] = None,
-    max_novelty: Annotated[float | None, Option(help="Above this, review; 1 by default.")] = None,
+    max_novelty: Annotated[
+        float | None, Option(description="Above this, review; 1 by default.")
+    ] = None,
     out: options.OtherModel = None,
 ) -> None:
     """Show the decision thresholds, or change them without retraining."""
@@ -107,7 +110,7 @@ def thresholds(
 
 def info(
     name: Annotated[
-        str, Argument(metavar="MODEL|PRESET", help="A .dht file; nano, tiny or paper.")
+        str, Argument(metavar="MODEL|PRESET", description="A .dht file; nano, tiny or paper.")
     ],
     as_json: options.AsJson = False,
 ) -> None:

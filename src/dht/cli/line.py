@@ -21,17 +21,22 @@ if TYPE_CHECKING:
 
 STOP_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")  # each system has some of them
 LOG = Path("inspections.sqlite")
-Host = Annotated[str, Option(help="Any address but loopback needs a token.")]
-Port = Annotated[int, Option(min=0, max=65535)]
-Token = Annotated[str | None, Option(envvar="DHT_TOKEN", help="Callers must send it.")]
-Golden = Annotated[Path | None, Option(help="Labelled images that any model must get right.")]
+Host = Annotated[str, Option(description="Any address but loopback needs a token.")]
+Port = Annotated[int, Option(ge=0, le=65535)]
+Token = Annotated[str | None, Option(envvar="DHT_TOKEN", description="Callers must send it.")]
+Golden = Annotated[
+    Path | None, Option(description="Labelled images that any model must get right.")
+]
 Shadow = Annotated[
-    Path | None, Option(help="A candidate model. It decides nothing; where it differs, review.")
+    Path | None,
+    Option(description="A candidate model. It decides nothing; where it differs, review."),
 ]
 KeepMb = Annotated[
-    float, Option(min=0, help="Room for rejected parts' images; the oldest go first.")
+    float, Option(ge=0, description="Room for rejected parts' images; the oldest go first.")
 ]
-Share = Annotated[float, Option(min=0, max=1, help="The share of passed parts queued for review.")]
+Share = Annotated[
+    float, Option(ge=0, le=1, description="The share of passed parts queued for review.")
+]
 
 
 @contextmanager
@@ -76,13 +81,15 @@ def serve(
     host: Host = "127.0.0.1",
     port: Port = 8000,
     token: Token = None,
-    log: Annotated[Path, Option(help="The inspection log.")] = LOG,
+    log: Annotated[Path, Option(description="The inspection log.")] = LOG,
     golden: Golden = None,
     shadow: Shadow = None,
     queue: Annotated[
-        int, Option(min=1, help="Requests under way, past which the answer is 503.")
+        int, Option(ge=1, description="Requests under way, past which the answer is 503.")
     ] = 64,
-    max_mb: Annotated[float, Option(min=0, help="Body size, past which the answer is 413.")] = 100,
+    max_mb: Annotated[
+        float, Option(ge=0, description="Body size, past which the answer is 413.")
+    ] = 100,
     keep_mb: KeepMb = 1000,
     sample: Share = 0.01,
     engine: options.Engine = "auto",
@@ -111,20 +118,24 @@ def serve(
 
 def watch(
     model: options.ModelPath,
-    folder: Annotated[Path, Argument(metavar="DIR", help="Where the camera puts its images.")],
-    out: Annotated[Path, Option(help="One JSON line is added here for each file.")] = Path(
+    folder: Annotated[
+        Path, Argument(metavar="DIR", description="Where the camera puts its images.")
+    ],
+    out: Annotated[Path, Option(description="One JSON line is added here for each file.")] = Path(
         "results.jsonl"
     ),
     log: Annotated[
-        Path | None, Option(help=f"The inspection log; {LOG} beside --out by default.")
+        Path | None, Option(description=f"The inspection log; {LOG} beside --out by default.")
     ] = None,
-    wait: Annotated[float, Option(min=0, help="Seconds until a stalled file is an error.")] = 10,
+    wait: Annotated[
+        float, Option(ge=0, description="Seconds until a stalled file is an error.")
+    ] = 10,
     sort: Annotated[
-        Path | None, Option(help="Move files to pass, reject and review in here.")
+        Path | None, Option(description="Move files to pass, reject and review in here.")
     ] = None,
-    webhook: Annotated[str | None, Option(help="POST each result to this URL.")] = None,
-    lot: Annotated[str | None, Option(help="Recorded with each result.")] = None,
-    station: Annotated[str | None, Option(help="Recorded with each result.")] = None,
+    webhook: Annotated[str | None, Option(description="POST each result to this URL.")] = None,
+    lot: Annotated[str | None, Option(description="Recorded with each result.")] = None,
+    station: Annotated[str | None, Option(description="Recorded with each result.")] = None,
     golden: Golden = None,
     shadow: Shadow = None,
     keep_mb: KeepMb = 1000,

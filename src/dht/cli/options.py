@@ -7,40 +7,46 @@ from typer import Argument, Option
 
 from dht.core.errors import DHTError
 
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A .dht file.")]
-Data = Annotated[Path, Argument(help="A folder of labelled images, or a labels file.")]
-Images = Annotated[list[str], Argument(metavar="PATH...", help="Image files, or folders of them.")]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-OtherModel = Annotated[Path | None, Option(help="Write here, and leave MODEL as it is.")]
-Report = Annotated[Path | None, Option(help="Write an HTML report here.")]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", description="A .dht file.")]
+Data = Annotated[Path, Argument(description="A folder of labelled images, or a labels file.")]
+Images = Annotated[
+    list[str], Argument(metavar="PATH...", description="Image files, or folders of them.")
+]
+AsJson = Annotated[bool, Option("--json", description="Print JSON.")]
+OtherModel = Annotated[Path | None, Option(description="Write here, and leave MODEL as it is.")]
+Report = Annotated[Path | None, Option(description="Write an HTML report here.")]
 Engine = Annotated[
     Literal["auto", "openvino", "onnxruntime"],
-    Option(help="What runs the model. A named one keeps to float32."),
+    Option(description="What runs the model. A named one keeps to float32."),
 ]
 Device = Annotated[
-    Literal["auto", "cpu", "cuda"], Option(help="auto takes a GPU if one is usable.")
+    Literal["auto", "cpu", "cuda"], Option(description="auto takes a GPU if one is usable.")
 ]
 Task = Annotated[
-    Literal["defect", "texture"], Option(help="For DAGM: good or defect, or which ClassN.")
+    Literal["defect", "texture"], Option(description="For DAGM: good or defect, or which ClassN.")
 ]
 Good = Annotated[
-    str | None, Option(help="The class that may pass, if its name is unusual; or none.")
+    str | None, Option(description="The class that may pass, if its name is unusual; or none.")
 ]
-GoodOnly = Annotated[bool, Option("--good-only", help="DATA is a plain folder of good parts.")]
-Seed = Annotated[int, Option(help="The same seed gives the same result.")]
+GoodOnly = Annotated[
+    bool, Option("--good-only", description="DATA is a plain folder of good parts.")
+]
+Seed = Annotated[int, Option(description="The same seed gives the same result.")]
 TimeLimit = Annotated[
-    str | None, Option(help="Aim to finish within this time: 90 (seconds), 10m, 2h.")
+    str | None, Option(description="Aim to finish within this time: 90 (seconds), 10m, 2h.")
 ]
 MaxEscape = Annotated[
     list[str] | None,
     Option(
         metavar="[CLASS=]RATE",
-        help="Defects that may pass, as 0.01 or 1% (the default). Repeatable.",
+        description="Defects that may pass, as 0.01 or 1% (the default). Repeatable.",
     ),
 ]
 MaxOverkill = Annotated[
     str | None,
-    Option(metavar="RATE", help="Good parts that may be rejected unreviewed; 1% by default."),
+    Option(
+        metavar="RATE", description="Good parts that may be rejected unreviewed; 1% by default."
+    ),
 ]
 
 

@@ -19,13 +19,15 @@ if TYPE_CHECKING:
     from dht.line.sources import Source
     from dht.line.station.simulation import Outcome
 
-StationPath = Annotated[Path, Argument(metavar="STATION", help="A station file (TOML).")]
+StationPath = Annotated[Path, Argument(metavar="STATION", description="A station file (TOML).")]
 TOO_SLOW = 3  # the exit code
 
 
 def run(
     station: StationPath,
-    check: Annotated[bool, Option("--check", help="Check the file, and start nothing.")] = False,
+    check: Annotated[
+        bool, Option("--check", description="Check the file, and start nothing.")
+    ] = False,
 ) -> None:
     """Run an inspection station: cameras and folders in, a PLC and other outputs out."""
     from dht.line.station.file import read_station
@@ -71,12 +73,15 @@ def run(
 
 def capture(
     station: StationPath,
-    folder: Annotated[Path, Argument(metavar="DIR", help="Where the images go.")],
-    camera: Annotated[list[str] | None, Option(help="Only this camera. Repeatable.")] = None,
-    count: Annotated[int | None, Option(min=1, help="Stop after this many from each.")] = None,
-    every: Annotated[float, Option(min=0, help="Seconds between pictures.")] = 1,
+    folder: Annotated[Path, Argument(metavar="DIR", description="Where the images go.")],
+    camera: Annotated[list[str] | None, Option(description="Only this camera. Repeatable.")] = None,
+    count: Annotated[
+        int | None, Option(ge=1, description="Stop after this many from each.")
+    ] = None,
+    every: Annotated[float, Option(ge=0, description="Seconds between pictures.")] = 1,
     plc: Annotated[
-        bool, Option("--plc", help="Take one at each of the PLC's triggers, and answer review.")
+        bool,
+        Option("--plc", description="Take one at each of the PLC's triggers, and answer review."),
     ] = False,
 ) -> None:
     """Collect training images from a station's cameras. It needs no model."""
@@ -101,16 +106,19 @@ def simulate(
     station: StationPath,
     images: Annotated[
         Path | None,
-        Argument(metavar="[DIR]", help="Images to replay, or a folder for each camera."),
+        Argument(metavar="[DIR]", description="Images to replay, or a folder for each camera."),
     ] = None,
     cycle_ms: Annotated[
-        float | None, Option(min=1, help="From one part to the next; the deadline by default.")
+        float | None,
+        Option(ge=1, description="From one part to the next; the deadline by default."),
     ] = None,
     parts: Annotated[
-        int | None, Option(min=1, help="One for each image by default, and at least 100.")
+        int | None, Option(ge=1, description="One for each image by default, and at least 100.")
     ] = None,
-    product: Annotated[list[str] | None, Option(help="Repeat it to change at each part.")] = None,
-    log: Annotated[Path | None, Option(help="Keep the results in this log.")] = None,
+    product: Annotated[
+        list[str] | None, Option(description="Repeat it to change at each part.")
+    ] = None,
+    log: Annotated[Path | None, Option(description="Keep the results in this log.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Play the PLC and the cameras, and measure whether a station keeps its cycle time."""

@@ -55,19 +55,25 @@ def _read(file: Path) -> dict[str, Any]:
 def tolerances(
     model: options.ModelPath,
     max_length: Annotated[
-        list[str] | None, Option(metavar="CLASS=SIZE", help="As scratch=2mm, or none. Repeatable.")
+        list[str] | None,
+        Option(metavar="CLASS=SIZE", description="As scratch=2mm, or none. Repeatable."),
     ] = None,
     max_area: Annotated[
-        list[str] | None, Option(metavar="CLASS=SIZE", help="As pit=0.5mm2, or none. Repeatable.")
+        list[str] | None,
+        Option(metavar="CLASS=SIZE", description="As pit=0.5mm2, or none. Repeatable."),
     ] = None,
     max_count: Annotated[
-        list[str] | None, Option(metavar="CLASS=COUNT", help="As pit=3, or none. Repeatable.")
+        list[str] | None,
+        Option(metavar="CLASS=COUNT", description="As pit=3, or none. Repeatable."),
     ] = None,
     ignore: Annotated[
-        list[str] | None, Option(metavar="X,Y,W,H", help="A zone to ignore, in pixels. Repeatable.")
+        list[str] | None,
+        Option(metavar="X,Y,W,H", description="A zone to ignore, in pixels. Repeatable."),
     ] = None,
-    file: Annotated[Path | None, Option(help="Replace them all with this TOML file's.")] = None,
-    clear: Annotated[bool, Option("--clear", help="First remove them all.")] = False,
+    file: Annotated[
+        Path | None, Option(description="Replace them all with this TOML file's.")
+    ] = None,
+    clear: Annotated[bool, Option("--clear", description="First remove them all.")] = False,
     out: options.OtherModel = None,
 ) -> None:
     """Show which defects may pass, or change that without retraining."""

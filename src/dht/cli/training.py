@@ -15,42 +15,52 @@ from dht.core.presets import Attention, Norm
 
 def train(
     data: options.Data,
-    out: Annotated[Path, Option(help="The model file to write.")] = Path("model.dht"),
+    out: Annotated[Path, Option(description="The model file to write.")] = Path("model.dht"),
     good: options.Good = None,
     good_only: options.GoodOnly = False,
     max_escape: options.MaxEscape = None,
     max_overkill: options.MaxOverkill = None,
     effort: Annotated[
-        Literal["fast", "balanced", "best"], Option(help="Beyond fast, also fine-tune.")
+        Literal["fast", "balanced", "best"], Option(description="Beyond fast, also fine-tune.")
     ] = "fast",
     time_limit: options.TimeLimit = None,
-    test_fraction: Annotated[float | None, Option(help="Hold out this share for a test.")] = None,
+    test_fraction: Annotated[
+        float | None, Option(description="Hold out this share for a test.")
+    ] = None,
     min_defect_px: Annotated[
-        float | None, Option(help="The smallest defect's width, in pixels.")
+        float | None, Option(description="The smallest defect's width, in pixels.")
     ] = None,
     mm_per_px: Annotated[
-        float | None, Option(help="A pixel's width on the part, so that sizes are in mm.")
+        float | None, Option(description="A pixel's width on the part, so that sizes are in mm.")
     ] = None,
-    roi: Annotated[str | None, Option(metavar="X,Y,W,H", help="Look only at this region.")] = None,
-    size: Annotated[int | None, Option(help="Fix the input to the area of SIZE x SIZE.")] = None,
-    corrections: Annotated[Path | None, Option(help="Also learn from this log's reviews.")] = None,
-    compare: Annotated[Path | None, Option(help="An older model to compare with.")] = None,
+    roi: Annotated[
+        str | None, Option(metavar="X,Y,W,H", description="Look only at this region.")
+    ] = None,
+    size: Annotated[
+        int | None, Option(description="Fix the input to the area of SIZE x SIZE.")
+    ] = None,
+    corrections: Annotated[
+        Path | None, Option(description="Also learn from this log's reviews.")
+    ] = None,
+    compare: Annotated[Path | None, Option(description="An older model to compare with.")] = None,
     report: Annotated[
-        Path | None, Option(help="The HTML report; by default beside the model.")
+        Path | None, Option(description="The HTML report; by default beside the model.")
     ] = None,
-    no_report: Annotated[bool, Option("--no-report", help="Write no report.")] = False,
+    no_report: Annotated[bool, Option("--no-report", description="Write no report.")] = False,
     task: options.Task = "defect",
     backbone: Annotated[
-        str, Option(help="dht; or dinov2, or a timm name, which are downloaded.")
+        str, Option(description="dht; or dinov2, or a timm name, which are downloaded.")
     ] = "dht",
-    weights: Annotated[Path | None, Option(help="Start from what `dht pretrain` wrote.")] = None,
+    weights: Annotated[
+        Path | None, Option(description="Start from what `dht pretrain` wrote.")
+    ] = None,
     from_scratch: Annotated[
-        bool, Option("--from-scratch", help="Start from random weights.")
+        bool, Option("--from-scratch", description="Start from random weights.")
     ] = False,
-    preset: Annotated[str, Option(help="nano, tiny or paper.")] = "nano",
-    attention: Annotated[Attention, Option(help="For ablations, from scratch.")] = "hybrid",
-    norm: Annotated[Norm, Option(help="For ablations, from scratch.")] = "dtn",
-    epochs: Annotated[int | None, Option(help="For fine-tuning, or from scratch.")] = None,
+    preset: Annotated[str, Option(description="nano, tiny or paper.")] = "nano",
+    attention: Annotated[Attention, Option(description="For ablations, from scratch.")] = "hybrid",
+    norm: Annotated[Norm, Option(description="For ablations, from scratch.")] = "dtn",
+    epochs: Annotated[int | None, Option(description="For fine-tuning, or from scratch.")] = None,
     seed: options.Seed = 0,
     device: options.Device = "auto",
 ) -> None:
@@ -71,7 +81,9 @@ def train(
     )  # fmt: skip
 
 
-def demo(out: Annotated[Path, Option(help="The folder to work in.")] = Path("dht-demo")) -> None:
+def demo(
+    out: Annotated[Path, Option(description="The folder to work in.")] = Path("dht-demo"),
+) -> None:
     """Generate surfaces, train on them, and evaluate."""
     from dht.data.synthetic import write_surfaces
 

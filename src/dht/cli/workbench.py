@@ -21,23 +21,27 @@ DEMO = {"good": 180, "scratch": 24, "pit": 24, "stain": 12}
 
 
 def workbench(
-    folder: Annotated[Path, Argument(help="Your images, labelled or not. They are never changed.")],
+    folder: Annotated[
+        Path, Argument(description="Your images, labelled or not. They are never changed.")
+    ],
     host: line.Host = "127.0.0.1",
     port: line.Port = 8000,
     token: line.Token = None,
     model: Annotated[
-        Path | None, Option(help="The file that a release replaces; line.dht in FOLDER by default.")
+        Path | None,
+        Option(description="The file that a release replaces; line.dht in FOLDER by default."),
     ] = None,
     log: Annotated[
-        Path | None, Option(help="The inspection log; one in FOLDER by default.")
+        Path | None, Option(description="The inspection log; one in FOLDER by default.")
     ] = None,
     golden: line.Golden = None,
     keep_mb: line.KeepMb = 1000,
     sample: line.Share = 0.01,
     demo: Annotated[
-        bool, Option("--demo", help="If FOLDER is new, fill it with generated images to try.")
+        bool,
+        Option("--demo", description="If FOLDER is new, fill it with generated images to try."),
     ] = False,
-    browser: Annotated[bool, Option(help="Open the app in a browser.")] = True,
+    browser: Annotated[bool, Option(description="Open the app in a browser.")] = True,
     engine: options.Engine = "auto",
     device: options.Device = "auto",
 ) -> None:

@@ -9,7 +9,8 @@ from torch import nn
 
 import dht
 from dht.core.presets import PRESETS, Architecture
-from dht.models.backbones.dht import PIXEL_MEAN, PIXEL_STD, load_backbone
+from dht.models.backbones.dht import load_backbone
+from dht.models.backbones.network import PIXEL_MEAN, PIXEL_STD
 from dht.training.muon import Muon
 from dht.training.pretraining import distil
 from dht.training.pretraining.generators import flaws

@@ -9,13 +9,15 @@ from dht.cli import options, output
 
 
 def pretrain(
-    out: Annotated[Path, Option(help="The .safetensors file to write.")],
-    preset: Annotated[str, Option(help="nano, tiny or paper.")] = "nano",
+    out: Annotated[list[Path], Option(help="The .safetensors file to write, for each preset.")],
+    preset: Annotated[
+        list[str] | None, Option(help="nano (the default), tiny or paper; repeatable.")
+    ] = None,
     images: Annotated[Path | None, Option(help="Mix in these unlabelled images.")] = None,
     steps: Annotated[
         int | None, Option(min=1, help="By default 3,000, or 7,000 from random weights.")
     ] = None,
-    batch: Annotated[int, Option(min=1, help="Images a step, over all processes.")] = 256,
+    batch: Annotated[int, Option(min=1, help="Images a step, at the least size.")] = 256,
     size: Annotated[
         list[int] | None, Option(min=32, help="Image side; repeatable. 224 by default.")
     ] = None,
@@ -34,10 +36,12 @@ def pretrain(
     device: options.Device = "auto",
 ) -> None:
     """Make backbone weights, by distillation on generated parts and surfaces."""
-    options.check_output(out)
+    for each in out:
+        options.check_output(each)
     from dht.training.pretraining.distil import Recipe, distil
 
-    recipe = Recipe(preset, steps, batch, tuple(size or [224]), teacher, images, warm_start, seed)
+    presets, sizes = tuple(preset or ["nano"]), tuple(size or [224])
+    recipe = Recipe(presets, steps, batch, sizes, teacher, images, warm_start, seed)
     if outcome := distil(recipe, out, device, options.seconds(time_limit)):
         output.say(f"Loss {outcome['last_loss']:.3f} after {outcome['steps']:,} steps.")
-        output.say(f"Weights: {out}. Use them with `dht train --weights`.")
+        output.say(f"Weights: {', '.join(map(str, out))}. Use them with `dht train --weights`.")

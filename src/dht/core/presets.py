@@ -15,22 +15,44 @@ CELL = 32  # pixels: the last stage's stride
 ANOMALY_SLOPE = 8.0  # log odds for each unit of the anomaly score
 
 
-@dataclass(frozen=True)
-class Architecture:
-    width: int  # channels of stage 1; each later stage doubles them
-    depths: tuple[int, int, int, int]
+@dataclass(frozen=True, kw_only=True)
+class Switches:
     attention: Attention = "hybrid"
     norm: Norm = "dtn"
 
+
+@dataclass(frozen=True)
+class Paper(Switches):
+    """Four stages of the paper's blocks."""
+
+    width: int  # channels of stage 1; each later stage doubles them
+    depths: tuple[int, int, int, int]
+
     @property
-    def channels(self) -> list[int]:
-        return [self.width << stage for stage in range(4)]
+    def channels(self) -> tuple[int, ...]:
+        return tuple(self.width << stage for stage in range(4))
 
 
-PRESETS = {
-    "nano": Architecture(32, (1, 2, 5, 2)),
-    "tiny": Architecture(64, (1, 2, 5, 2)),
-    "paper": Architecture(96, (4, 4, 12, 4)),  # Table 1
+@dataclass(frozen=True)
+class Compact(Switches):
+    """Convolutions on the fine maps, and attention and DTN on the coarse ones.
+
+    Stages 2 to 4 have a letter for each layer: c for two convolutions, m for an MLP, w for
+    attention within windows, and g for global attention.
+    """
+
+    channels: tuple[int, int, int, int]
+    layers: tuple[str, str, str]
+    neck: int  # channels of the map that joins those stages
+
+
+Architecture = Paper | Compact
+PRESETS: dict[str, Architecture] = {
+    "nano": Compact((32, 64, 128, 256), ("c", "mmwmmgm", "gmm"), 192),
+    "tiny": Compact((48, 96, 256, 384), ("cc", "mwmmgmwmmgm", "gmgm"), 256),
+    "paper": Paper(96, (4, 4, 12, 4)),  # Table 1
+    "paper-nano": Paper(32, (1, 2, 5, 2)),
+    "paper-tiny": Paper(64, (1, 2, 5, 2)),
 }
 
 

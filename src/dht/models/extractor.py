@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from dht.core.presets import CELL, PATCH
-from dht.models.backbones.dht import PIXEL_MEAN, PIXEL_STD
 from dht.models.backbones.grid import flat, pool, sides
+from dht.models.backbones.network import PIXEL_MEAN, PIXEL_STD
 from dht.models.backbones.protocol import Backbone
 
 SHADES = 3  # a patch's last features: its brightness, and its coarse and fine contrast

@@ -21,7 +21,7 @@ from dht.core.parallel import cores, ordered_map
 from dht.data.decode import decode
 from dht.data.preprocess import Preprocessing
 from dht.data.survey import Picture, digest_of
-from dht.models.backbones.dht import DHT
+from dht.models.backbones.network import DHT
 from dht.models.backbones.timm_models import TimmBackbone
 from dht.models.extractor import FeatureExtractor, unpack
 from dht.runtime import engines, tiling

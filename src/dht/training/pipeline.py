@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
@@ -10,7 +10,7 @@ import torch
 from dht.core import progress, storage
 from dht.core.errors import DHTError
 from dht.core.options import Options
-from dht.core.presets import PRESETS, architecture
+from dht.core.presets import PRESETS, Switches, architecture
 from dht.core.records import DataRecord, FindingCount, GradientRun, Settings, SizeTried
 from dht.core.sample import Dataset
 from dht.data.audit import Finding
@@ -18,7 +18,8 @@ from dht.data.layouts import Found, find_samples
 from dht.data.names import key
 from dht.data.preprocess import Preprocessing
 from dht.evaluation.evaluation import Evaluation, evaluate_pictures
-from dht.models.backbones.dht import DHT, create_model, load_backbone
+from dht.models.backbones.dht import create_model, load_backbone
+from dht.models.backbones.network import DHT
 from dht.models.backbones.timm_models import TimmBackbone
 from dht.models.cost import cost
 from dht.runtime.manifest import Limits, Network
@@ -195,7 +196,7 @@ def _network(backbone: DHT | TimmBackbone) -> Network:
     if isinstance(backbone, TimmBackbone):
         return Network(preset=backbone.name)
     arch = backbone.arch
-    preset = next(n for n, a in PRESETS.items() if (a.width, a.depths) == (arch.width, arch.depths))
+    preset = next(n for n, a in PRESETS.items() if a == replace(arch, **asdict(Switches())))
     return Network(preset=preset, attention=arch.attention, norm=arch.norm)
 
 

@@ -18,7 +18,8 @@ from dht.core.options import Options
 from dht.core.parallel import ordered_map
 from dht.core.presets import architecture
 from dht.core.records import GradientRun
-from dht.models.backbones.dht import DHT, normalized
+from dht.models.backbones.dht import build
+from dht.models.backbones.network import DHT, normalized
 from dht.models.extractor import FeatureExtractor
 from dht.training import devices
 from dht.training.augment import augment, harmless_changes
@@ -174,9 +175,9 @@ def from_scratch(fit: Fit, options: Options, seconds: float | None) -> tuple[Fit
     arch = architecture(options.preset, options.attention, options.norm)
     with torch.random.fork_rng([]):
         torch.manual_seed(options.seed)
-        backbone = DHT(arch, len(fit.labelled.classes))
+        backbone = build(arch, len(fit.labelled.classes))
     network = OnCanvases(backbone)
-    rates, epochs = [(network, scratch_rate(arch.width))], options.epochs or SCRATCH_EPOCHS
+    rates, epochs = [(network, scratch_rate(arch.channels[0]))], options.epochs or SCRATCH_EPOCHS
     record = train_backbone(
         fit, network, rates, options, title="Training", epochs=epochs, seconds=seconds
     )

@@ -20,6 +20,23 @@ def flat(x: Tensor) -> Tensor:
     return x.reshape(-1, int(x.shape[-1]))
 
 
+def channels_last(x: Tensor) -> Tensor:
+    """From NCHW. A transpose of three axes is free under OpenVINO; one of four costs two copies."""
+    dim, height, width = sides(x)
+    return x.reshape(-1, dim, height * width).transpose(1, 2).reshape(-1, height, width, dim)
+
+
+def channels_first(x: Tensor) -> Tensor:
+    if not torch.jit.is_tracing():  # torch then knows that the channels are last in memory
+        return x.permute(0, 3, 1, 2)
+    height, width, dim = sides(x)
+    return x.reshape(-1, height * width, dim).transpose(1, 2).reshape(-1, dim, height, width)
+
+
+def layer_normed(x: Tensor) -> Tensor:
+    return F.layer_norm(flat(x), (sides(x)[2],)).reshape(-1, *sides(x))
+
+
 def average(x: Tensor) -> Tensor:
     """Over the middle one of three axes. Engines share a product among cores better than a sum."""
     count = int(x.shape[1])
@@ -35,6 +52,8 @@ def pool(x: Tensor, stride_y: int, stride_x: int) -> Tensor:
         pooled = F.avg_pool2d(x.permute(0, 3, 1, 2), (stride_y, stride_x), ceil_mode=True)
         return pooled.permute(0, 2, 3, 1)
     cols = width // stride_x
+    if not torch.jit.is_tracing():  # torch's compiler fuses a mean with its neighbours
+        return x.reshape(-1, height // stride_y, stride_y, cols, stride_x, dim).mean((2, 4))
     if cols <= NARROW:
         shares = torch.eye(cols, dtype=x.dtype, device=x.device) / (stride_y * stride_x)
         shares = shares[:, None, :, None].expand(-1, stride_y, -1, stride_x).reshape(cols, -1)

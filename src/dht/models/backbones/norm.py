@@ -60,8 +60,7 @@ class DynamicTokenNorm(nn.Module):
         return kept[rows, cols]
 
     def neighbourhood(self, x: Tensor, mixers: tuple[Tensor, ...]) -> Tensor:
-        """P applied to the cells' averages: (batch * cells, channels)."""
-        x = pool(x, self.cell, self.cell)
+        """P applied to a map of cells: (batch * cells, channels)."""
         rows, cols, dim = sides(x)
         x = x.reshape(-1, rows * cols, self.heads, HEAD_DIM).transpose(1, 2)
         if len(mixers) == 1:
@@ -76,10 +75,11 @@ class DynamicTokenNorm(nn.Module):
         cols = width // self.cell
         mixers, own_shares, near_shares = self.constants(height // self.cell, cols)
         tokens = flat(x)
-        moments = torch.cat([tokens, tokens * tokens])  # as one batch: half as many operators
-        near = self.neighbourhood(moments.reshape(-1, height, width, dim), mixers)
+        moments = tokens, tokens * tokens
+        cells = [pool(m.reshape(-1, height, width, dim), self.cell, self.cell) for m in moments]
+        near = self.neighbourhood(torch.cat(cells), mixers)  # as one batch: half the operators
         near_mean, near_square = near.reshape(2, -1, dim).split(1)
-        own_mean, own_square = moments.mean(1, keepdim=True).reshape(2, -1, 1).split(1)
+        own_mean, own_square = (m.mean(1, keepdim=True) for m in moments)
         near_var = (near_square - near_mean * near_mean).relu()
         own_var = (own_square - own_mean * own_mean).relu()
 
@@ -96,7 +96,7 @@ class DynamicTokenNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         with torch.autocast(x.device.type, enabled=False):  # E[x^2] - E[x]^2 cancels in 16 bits
-            return self.normalize(x.to(self.weight.dtype))
+            return self.normalize(x.to(self.weight.dtype)).to(x.dtype)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from dht.training import devices
 
 STRIDE = 16  # the student's pixels for each of the teacher's tokens
 BLOCKS, DEPTH = ((3, 5), (7, 9), (12,)), 12  # those summed in each map, counted from 1; of how many
-AT_ONCE = 64  # images
+PIXELS_AT_ONCE = {"cpu": 64 * 224 * 224, "cuda": 512 * 224 * 224}
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -24,12 +24,12 @@ class Teacher:
         except ImportError as error:
             raise DHTError("pretraining needs an extra: pip install '.[pretrain]'") from error
         try:
-            self.model = AutoModel.from_pretrained(name, use_safetensors=True).to(device)
+            self.model = AutoModel.from_pretrained(name, use_safetensors=True)
         except (OSError, ValueError) as error:
             raise DHTError(
                 f"the teacher {name} could not be loaded. Name a folder with --teacher."
             ) from error
-        config = self.model.config
+        config = self.model.to(device, devices.low_precision(device)).config
         if not all(hasattr(config, each) for each in ("patch_size", "num_hidden_layers")):
             raise DHTError(f"the teacher {name} is not a vision transformer. Name a DINOv2 model.")
         self.width, depth = config.hidden_size, config.num_hidden_layers
@@ -58,18 +58,18 @@ class Teacher:
         return [(target - mean) / spread for target, (mean, spread) in pairs]
 
     def _targets(self, images: Tensor) -> list[Tensor]:
-        pieces = [self._tokens(piece) for piece in images.split(AT_ONCE)]
+        at_once = max(1, PIXELS_AT_ONCE[images.device.type] // images.shape[-1] ** 2)
+        pieces = [self._tokens(piece) for piece in images.split(at_once)]
         return [torch.cat(each) for each in zip(*pieces, strict=True)]
 
     @torch.no_grad()
     def _tokens(self, images: Tensor) -> list[Tensor]:
-        side, precision = images.shape[-1] // STRIDE, devices.low_precision(images.device)
+        side = images.shape[-1] // STRIDE
         mean, std = (images.new_tensor(values)[:, None, None] for values in IMAGENET)
         x = F.interpolate(
             images, side * self.model.config.patch_size, mode="bilinear", antialias=True
         )
-        with torch.autocast(images.device.type, precision, precision is not None):
-            output = self.model((x - mean) / std, output_hidden_states=True)
+        output = self.model(((x - mean) / std).to(self.model.dtype), output_hidden_states=True)
 
         def normed(block: int) -> Tensor:
             patches = output.hidden_states[block][:, -side * side :].float()

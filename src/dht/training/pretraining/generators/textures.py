@@ -106,7 +106,7 @@ def lettering(n: int, seed: int) -> Tensor:
 def view(bank: Tensor, n: int, axis: Tensor) -> Tensor:
     """Random textures of the bank, turned and zoomed."""
     angle = choose((0.5, uniform(n, 0, math.tau)), (0.5, (uniform(n) * 4).floor() * math.pi / 2))
-    zoom = log_uniform(n, 0.3, 1.1)
+    zoom = log_uniform(n, 0.3, 1.1 * max(1, len(axis) / 224))  # a larger image has finer grain too
     u, v = (each * zoom + uniform(n, -0.3, 0.3) for each in turned(axis, axis[:, None], angle))
     source = bank[torch.randint(len(bank), (n,))].float()
     grid = torch.stack([u, v], -1)[:, 0]

@@ -1,0 +1,117 @@
+"""DHT in a form that a CPU runs quickly.
+
+The paper's blocks spend much of their time between matrix products, most of all on fine maps. Here
+those maps have convolutions alone, which engines fuse with their activations and sums. Each coarse
+stage has one DTN, which all its layers share. A neck joins the stages into the map of patches.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from dht.core.presets import WINDOW, Compact
+from dht.models.backbones.attention import Attention
+from dht.models.backbones.grid import channels_first, channels_last, flat, layer_normed, sides
+from dht.models.backbones.network import DHT, initialize_linears
+from dht.models.backbones.norm import make_norm
+
+EXPANSION = 3  # of an MLP
+WINDOWS = (WINDOW, 8, 6, 5)  # tokens a side, in order of preference
+
+
+class Residual(nn.Sequential):
+    """Starts near the identity, which lets a stack of them train without norms."""
+
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__(*layers)
+        with torch.no_grad():
+            for parameter in layers[-1].parameters():
+                parameter.mul_(0.2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+class AttentionLayer(Attention):
+    def window(self, side: int) -> int:
+        """The one that needs least padding."""
+        return side if side <= max(WINDOWS) else min(WINDOWS, key=lambda each: -side % each)
+
+    def forward(self, x: Tensor) -> Tensor:
+        tokens = layer_normed(channels_last(x))
+        return x + channels_first(self.attention(tokens).reshape(-1, *sides(tokens)))
+
+
+class StageNorm(nn.Module):
+    def __init__(self, norm: nn.Module) -> None:
+        super().__init__()
+        self.norm = norm
+
+    def forward(self, x: Tensor) -> Tensor:
+        return channels_first(self.norm(channels_last(x)))
+
+
+class Neck(nn.Module):
+    """The sum, at stride 16, of a linear map of each of stages 2 to 4."""
+
+    def __init__(self, channels: tuple[int, ...], dim: int) -> None:
+        super().__init__()
+        self.fine = nn.Conv2d(channels[1], dim, 2, 2, bias=False)
+        self.middle = nn.Conv2d(channels[2], dim, 1)
+        self.coarse = nn.Conv2d(channels[3], dim, 1, bias=False)
+
+    def forward(self, fine: Tensor, middle: Tensor, coarse: Tensor) -> Tensor:
+        fine, middle, coarse = map(channels_first, (layer_normed(fine), layer_normed(middle), coarse))
+        joined = F.interpolate(self.coarse(coarse), scale_factor=2.0) + self.middle(middle)
+        return channels_last(joined + self.fine(fine))
+
+
+class CompactDHT(DHT):
+    """Its third map is the neck's."""
+
+    def __init__(self, arch: Compact, num_classes: int = 0) -> None:
+        super().__init__(arch, nn.ReLU(), num_classes)
+        self.dims = (arch.channels[1], arch.neck, arch.channels[3])
+        self.stages = nn.ModuleList([nn.ReLU(), *(_stage(arch, index) for index in (1, 2, 3))])
+        self.neck = Neck(arch.channels, arch.neck)
+        initialize_linears(self)
+        for conv in self.stem[0], self.stem[2], self.stages[1][0]:
+            nn.init.kaiming_normal_(conv.weight)
+
+    def forward_stages(self, images: Tensor) -> list[Tensor]:
+        x, maps = self.forward_stem(images), []
+        for stage in self.stages:
+            x = stage(x)
+            maps.append(channels_last(x))
+        first, fine, middle, coarse = maps
+        coarse = self.norm(flat(coarse)).reshape(-1, *sides(coarse))
+        return [first, fine, self.neck(fine, middle, coarse), coarse]
+
+
+def _stage(arch: Compact, index: int) -> nn.Sequential:
+    dim_in, dim, cell = *arch.channels[index - 1 : index + 1], 8 >> index
+    if index == 1:
+        entry = [nn.Conv2d(dim_in, dim, 3, 2, 1), nn.ReLU()]
+    else:
+        side = 3 if index == 2 else 2
+        norm = StageNorm(make_norm(arch.norm, dim, cell))
+        entry = [nn.Conv2d(dim_in, dim, side, 2, side - 2), norm]
+    return nn.Sequential(*entry, *(_layer(kind, dim, cell, arch) for kind in arch.layers[index - 1]))
+
+
+def _layer(kind: str, dim: int, cell: int, arch: Compact) -> nn.Module:
+    match kind:
+        case "c":
+            return Residual(nn.Conv2d(dim, dim, 3, 1, 1), nn.ReLU(), nn.Conv2d(dim, dim, 3, 1, 1))
+        case "m":
+            hidden, mixer = EXPANSION * dim, nn.Conv2d(dim, dim, 3, 1, 1, groups=dim)
+            with torch.no_grad():
+                mixer.weight[..., 1, 1] += 1
+            return Residual(mixer, nn.Conv2d(dim, hidden, 1), nn.ReLU(), nn.Conv2d(hidden, dim, 1))
+        case "n":  # EXPERIMENT
+            hidden, mixer = EXPANSION * dim, nn.Conv2d(dim, dim, 3, 1, 1, groups=dim)
+            with torch.no_grad():
+                mixer.weight[..., 1, 1] += 1
+            return Residual(mixer, StageNorm(nn.LayerNorm(dim)), nn.Conv2d(dim, hidden, 1), nn.GELU(), nn.Conv2d(hidden, dim, 1))
+    is_global = arch.attention == "pooling" or (arch.attention == "hybrid" and kind == "g")
+    return AttentionLayer(dim, dim, cell, is_global)

@@ -26,7 +26,7 @@ from dht.training.pretraining.teacher import Teacher
 WARM, COLD = (3000, 2.5e-3), (7000, 4e-3)  # steps and rate: from the shipped weights; from random
 FULL_BATCH = 256  # a smaller one lowers the rate by the square root
 DECAY, WEIGHT_DECAY = 0.8, 0.08
-POOLED = 49_152  # images, at most
+POOLED = 24_576  # images, at most
 CPU_POOL_BYTES = 2e9
 
 

@@ -13,24 +13,25 @@ import dht
 from dht.core.presets import PRESETS
 from dht.models.cost import cost
 
+SMALL = "nano", "paper-nano"
 SWITCHES = [{"attention": a} for a in ("window", "pooling")] + [
     {"norm": n} for n in ("layer", "batch", "instance")
 ]
 
 
-@pytest.fixture(scope="module")
-def nano():
-    return dht.create_model("nano").eval()
+@pytest.fixture(scope="module", params=SMALL)
+def nano(request):
+    return dht.create_model(request.param).eval()
 
 
 @pytest.mark.parametrize(
-    ("preset", "switches"), [(p, {}) for p in PRESETS] + [("nano", s) for s in SWITCHES]
+    ("preset", "switches"), [(p, {}) for p in PRESETS] + [(p, s) for p in SMALL for s in SWITCHES]
 )
 def test_contract(preset, switches):
     model, x = dht.create_model(preset, num_classes=5, **switches), torch.randn(2, 3, 50, 70)
     maps = model.forward_intermediates(x)
-    width = PRESETS[preset].width
-    assert [m.shape for m in maps] == [(2, width << i, 16 >> i, 24 >> i) for i in range(4)]
+    widths = PRESETS[preset].channels[0], *model.dims
+    assert [m.shape for m in maps] == [(2, w, 16 >> i, 24 >> i) for i, w in enumerate(widths)]
     logits = model(x)
     torch.testing.assert_close(logits, model.forward_head(model.forward_features(x)))
     assert logits.shape == (2, 5)

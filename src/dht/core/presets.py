@@ -37,18 +37,22 @@ class Paper(Switches):
 class Compact(Switches):
     """Convolutions on the fine maps, and attention and DTN on the coarse ones.
 
-    Stages 2 to 4 have a letter for each layer: c for two convolutions, m for an MLP, w for
-    attention within windows, and g for global attention.
+    Stages 2 to 4 have a letter for each layer: c for two convolutions, m for a depthwise
+    convolution and an MLP, w for attention within windows, and g for global attention.
     """
 
     channels: tuple[int, int, int, int]
     layers: tuple[str, str, str]
     neck: int  # channels of the map that joins those stages
 
+    @property
+    def depths(self) -> tuple[int, ...]:
+        return 0, *map(len, self.layers)
+
 
 Architecture = Paper | Compact
 PRESETS: dict[str, Architecture] = {
-    "nano": Compact((32, 64, 128, 256), ("c", "mmwmmgm", "gmm"), 192),
+    "nano": Compact((32, 64, 128, 256), ("c", "mmwmmgm", "gm"), 192),
     "tiny": Compact((48, 96, 256, 384), ("cc", "mwmmgmwmmgm", "gmgm"), 256),
     "paper": Paper(96, (4, 4, 12, 4)),  # Table 1
     "paper-nano": Paper(32, (1, 2, 5, 2)),

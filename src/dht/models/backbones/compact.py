@@ -20,7 +20,7 @@ WINDOWS = (WINDOW, 8, 6, 5)  # tokens a side, in order of preference
 
 
 class Residual(nn.Sequential):
-    """Starts near the identity, which lets a stack of them train without norms."""
+    """Starts near the identity."""
 
     def __init__(self, *layers: nn.Module) -> None:
         super().__init__(*layers)
@@ -42,7 +42,9 @@ class AttentionLayer(Attention):
         return x + channels_first(self.attention(tokens).reshape(-1, *sides(tokens)))
 
 
-class StageNorm(nn.Module):
+class OnTokens(nn.Module):
+    """A norm that wants its channels last, in a stage that has them first."""
+
     def __init__(self, norm: nn.Module) -> None:
         super().__init__()
         self.norm = norm
@@ -61,7 +63,9 @@ class Neck(nn.Module):
         self.coarse = nn.Conv2d(channels[3], dim, 1, bias=False)
 
     def forward(self, fine: Tensor, middle: Tensor, coarse: Tensor) -> Tensor:
-        fine, middle, coarse = map(channels_first, (layer_normed(fine), layer_normed(middle), coarse))
+        fine, middle, coarse = map(
+            channels_first, (layer_normed(fine), layer_normed(middle), coarse)
+        )
         joined = F.interpolate(self.coarse(coarse), scale_factor=2.0) + self.middle(middle)
         return channels_last(joined + self.fine(fine))
 
@@ -94,9 +98,11 @@ def _stage(arch: Compact, index: int) -> nn.Sequential:
         entry = [nn.Conv2d(dim_in, dim, 3, 2, 1), nn.ReLU()]
     else:
         side = 3 if index == 2 else 2
-        norm = StageNorm(make_norm(arch.norm, dim, cell))
+        norm = OnTokens(make_norm(arch.norm, dim, cell))
         entry = [nn.Conv2d(dim_in, dim, side, 2, side - 2), norm]
-    return nn.Sequential(*entry, *(_layer(kind, dim, cell, arch) for kind in arch.layers[index - 1]))
+    return nn.Sequential(
+        *entry, *(_layer(kind, dim, cell, arch) for kind in arch.layers[index - 1])
+    )
 
 
 def _layer(kind: str, dim: int, cell: int, arch: Compact) -> nn.Module:
@@ -107,11 +113,7 @@ def _layer(kind: str, dim: int, cell: int, arch: Compact) -> nn.Module:
             hidden, mixer = EXPANSION * dim, nn.Conv2d(dim, dim, 3, 1, 1, groups=dim)
             with torch.no_grad():
                 mixer.weight[..., 1, 1] += 1
-            return Residual(mixer, nn.Conv2d(dim, hidden, 1), nn.ReLU(), nn.Conv2d(hidden, dim, 1))
-        case "n":  # EXPERIMENT
-            hidden, mixer = EXPANSION * dim, nn.Conv2d(dim, dim, 3, 1, 1, groups=dim)
-            with torch.no_grad():
-                mixer.weight[..., 1, 1] += 1
-            return Residual(mixer, StageNorm(nn.LayerNorm(dim)), nn.Conv2d(dim, hidden, 1), nn.GELU(), nn.Conv2d(hidden, dim, 1))
+            mlp = nn.Conv2d(dim, hidden, 1), nn.GELU(), nn.Conv2d(hidden, dim, 1)
+            return Residual(mixer, OnTokens(nn.LayerNorm(dim)), *mlp)
     is_global = arch.attention == "pooling" or (arch.attention == "hybrid" and kind == "g")
     return AttentionLayer(dim, dim, cell, is_global)

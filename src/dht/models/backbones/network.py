@@ -27,7 +27,9 @@ class DHT(nn.Module, ABC):
         self.strides: tuple[int, ...] = (8, PATCH, CELL)
         self.dims: tuple[int, ...] = arch.channels[1:]
         self.stem = nn.Sequential(
-            nn.Conv2d(3, width // 2, 3, 2, 1), stem_activation, nn.Conv2d(width // 2, width, 3, 2, 1)
+            nn.Conv2d(3, width // 2, 3, 2, 1),
+            stem_activation,
+            nn.Conv2d(width // 2, width, 3, 2, 1),
         )
         self.norm = nn.LayerNorm(self.num_features)
         self.reset_classifier(num_classes)

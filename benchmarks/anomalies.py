@@ -88,7 +88,9 @@ def good_only():
     methods = {"PatchCore": "patchcore", "dht": "dht", "dht with `dinov2`": "dinov2"}
     runs = {m: [jobs.stored(f"{case}.{m}") for case in GOOD_ONLY] for m in methods.values()}
     runs = {method: each for method, each in runs.items() if all(each)}
-    scores = {m: np.array(list(map(auroc, GOOD_ONLY, each))) for m, each in runs.items()}
+    scores = {
+        m: np.array(list(map(auroc, GOOD_ONLY, each, strict=True))) for m, each in runs.items()
+    }
     rows = []
     for title, method in methods.items():
         if method in scores:

@@ -159,7 +159,9 @@ def bare_client(work, model, paths):
             for i in range(0, len(images), size)
         )
         theirs = [classes[index] for batch in batches for index in batch.argmax(1)]
-        same.append(f"{sum(map(str.__eq__, ours, theirs))} of {len(ours)} at batch {size}")
+        same.append(
+            f"{sum(map(str.__eq__, ours, theirs, strict=True))} of {len(ours)} at batch {size}"
+        )
     return "The export under ONNX Runtime and Pillow", f"the product's label for {', '.join(same)}"
 
 

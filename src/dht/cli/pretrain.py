@@ -9,26 +9,28 @@ from dht.cli import options, output
 
 
 def pretrain(
-    out: Annotated[list[Path], Option(help="The .safetensors file to write, for each preset.")],
+    out: Annotated[
+        list[Path], Option(description="The .safetensors file to write, for each preset.")
+    ],
     preset: Annotated[
-        list[str] | None, Option(help="nano (the default), tiny or paper; repeatable.")
+        list[str] | None, Option(description="nano (the default), tiny or paper; repeatable.")
     ] = None,
-    images: Annotated[Path | None, Option(help="Mix in these unlabelled images.")] = None,
+    images: Annotated[Path | None, Option(description="Mix in these unlabelled images.")] = None,
     steps: Annotated[
-        int | None, Option(min=1, help="By default 3,000, or 7,000 from random weights.")
+        int | None, Option(ge=1, description="By default 3,000, or 7,000 from random weights.")
     ] = None,
-    batch: Annotated[int, Option(min=1, help="Images a step, at the least size.")] = 256,
+    batch: Annotated[int, Option(ge=1, description="Images a step, at the least size.")] = 256,
     size: Annotated[
-        list[int] | None, Option(min=32, help="Image side; repeatable. 224 by default.")
+        list[int] | None, Option(ge=32, description="Image side; repeatable. 224 by default.")
     ] = None,
     teacher: Annotated[
-        str, Option(help="A DINOv2 model's name or folder.")
+        str, Option(description="A DINOv2 model's name or folder.")
     ] = "facebook/dinov2-small",
     warm_start: Annotated[
         bool | None,
         Option(
             "--warm-start/--from-scratch",
-            help="Go on from the shipped weights (the default, for nano), or from random ones.",
+            description="Go on from the shipped weights (the default, for nano), or from random ones.",
         ),
     ] = None,
     time_limit: options.TimeLimit = None,

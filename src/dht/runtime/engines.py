@@ -110,7 +110,7 @@ def compile_graph(
             engine = _under_openvino(graph, mode, digest, precision)
         else:
             engine = _under_onnxruntime(graph, mode, device)
-    except (DHTError, MemoryError):
+    except DHTError, MemoryError:
         raise
     except Exception as error:  # the engines' errors share no base class
         cause = " ".join(str(error).split())[-200:]

@@ -48,13 +48,13 @@ class Model:
     def save(self, path: str | os.PathLike[str]) -> None:
         self.file.write(Path(path))
 
-    def with_manifest(self, **changes: object) -> "Model":
+    def with_manifest(self, **changes: object) -> Model:
         manifest = self.manifest.model_copy(update=changes)
         model = Model(ModelFile.build(manifest, self.file.members), *self._choice)
         model._engines = self._engines
         return model
 
-    def with_limits(self, **limits: object) -> "Model":
+    def with_limits(self, **limits: object) -> Model:
         """The same network under new thresholds. The keywords are the fields of `Limits`."""
         history = self.manifest.thresholds
         if (tolerances := limits.get("tolerances")) is not None:

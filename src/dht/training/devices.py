@@ -40,7 +40,7 @@ def processes() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def agreed(value: T) -> T:
+def agreed[T](value: T) -> T:
     """The first process's `value`, in every process."""
     if processes() == 1:
         return value

@@ -90,7 +90,7 @@ class Targets:
         kinds: DrawnAs,
         preprocessing: Preprocessing,
         anomalies: np.ndarray | None,
-    ) -> "Targets":
+    ) -> Targets:
         """Where a defect is only known to lie somewhere, it is taken to be the most anomalous."""
         rows, cols = preprocessing.height // PATCH, preprocessing.width // PATCH
         marks, names = np.zeros((len(kinds), rows, cols), np.float32), list(kinds)

@@ -24,7 +24,7 @@ class ChangedPicture(Picture):
     change: Change
 
     @classmethod
-    def of(cls, picture: Picture, change: Change) -> "ChangedPicture":
+    def of(cls, picture: Picture, change: Change) -> ChangedPicture:
         digest = f"{picture.digest}-{zlib.crc32(change.name.encode()):08x}"
         return cls(**vars(replace(picture, digest=digest)), original=picture.digest, change=change)
 
@@ -37,7 +37,7 @@ class WarpedPicture(Picture):
     number: int  # among that picture's copies
 
     @classmethod
-    def of(cls, picture: Picture, number: int) -> "WarpedPicture":
+    def of(cls, picture: Picture, number: int) -> WarpedPicture:
         digest = f"{picture.digest}-warp{number}-{ZOOM}-{GAIN}"
         return cls(**vars(replace(picture, digest=digest)), original=picture, number=number)
 
@@ -118,11 +118,11 @@ class Labelled:
         sizes = torch.zeros(len(self.classes), trains.shape[1]).index_add_(0, self.labels, trains)
         return trains / sizes[self.labels].clamp_min(1) / len(self.classes)
 
-    def take(self, rows: np.ndarray) -> "Labelled":
+    def take(self, rows: np.ndarray) -> Labelled:
         pictures = [self.pictures[row] for row in rows]
         return replace(self, pictures=pictures, parts=self.parts[rows], held=self.held[rows])
 
-    def originals(self) -> "Labelled":
+    def originals(self) -> Labelled:
         return self.take(np.flatnonzero(~self.is_copy))
 
     def original_rows(self) -> np.ndarray:
@@ -138,7 +138,7 @@ class Labelled:
                 found.setdefault(picture.change.name, []).append(row)
         return {name: np.array(rows) for name, rows in found.items()}
 
-    def only_fold(self, fold: int) -> "Labelled":
+    def only_fold(self, fold: int) -> Labelled:
         return replace(self, held=self.held[:, fold : fold + 1])
 
     def at_most(self, count: int) -> np.ndarray:

@@ -79,8 +79,8 @@ class CompactDHT(DHT):
         self.stages = nn.ModuleList([nn.ReLU(), *(_stage(arch, index) for index in (1, 2, 3))])
         self.neck = Neck(arch.channels, arch.neck)
         initialize_linears(self)
-        for conv in self.stem[0], self.stem[2], self.stages[1][0]:
-            nn.init.kaiming_normal_(conv.weight)
+        for name in "stem.0", "stem.2", "stages.1.0":  # no norm or residual path goes round these
+            nn.init.kaiming_normal_(self.get_parameter(f"{name}.weight"))
 
     def forward_stages(self, images: Tensor) -> list[Tensor]:
         x, maps = self.forward_stem(images), []

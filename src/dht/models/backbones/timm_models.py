@@ -37,7 +37,7 @@ class TimmBackbone(nn.Module):
         self.mean = nn.Buffer(torch.tensor(self.network.pretrained_cfg["mean"]))
         self.std = nn.Buffer(torch.tensor(self.network.pretrained_cfg["std"]))
 
-    def for_size(self, height: int, width: int) -> "TimmBackbone":
+    def for_size(self, height: int, width: int) -> TimmBackbone:
         """Some networks hold a position code or a mask of one size, which is then resampled."""
         if not hasattr(self.network, "set_input_size"):
             return self

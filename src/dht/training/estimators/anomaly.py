@@ -56,17 +56,17 @@ class _Patches:
     rows: Tensor
     places: Tensor
 
-    def __getitem__(self, which: Tensor) -> "_Patches":
+    def __getitem__(self, which: Tensor) -> _Patches:
         return _Patches(*(column[which] for column in vars(self).values()))
 
     @classmethod
-    def picked(cls, grid: Tensor, which: Tensor, row: int, places: Tensor) -> "_Patches":
+    def picked(cls, grid: Tensor, which: Tensor, row: int, places: Tensor) -> _Patches:
         features, shades = with_context(grid[None])
         rows = torch.full_like(which, row)
         return cls(features[0, which], shades[0, which], rows, places.flatten()[which])
 
     @classmethod
-    def joined(cls, pieces: list["_Patches"]) -> "_Patches":
+    def joined(cls, pieces: list[_Patches]) -> _Patches:
         return cls(*map(torch.cat, zip(*(vars(each).values() for each in pieces), strict=True)))
 
 
@@ -79,7 +79,7 @@ def can_fit(labelled: Labelled) -> bool:
 def fit_anomaly(features: Features, labelled: Labelled, *, with_implants: bool) -> AnomalyFit:
     random, goods = torch.Generator().manual_seed(0), np.flatnonzero(labelled.is_good)
     parts = np.unique(labelled.parts[goods], return_inverse=True)[1]
-    fold_count = min(FOLDS, parts.max() + 1)
+    fold_count = min(FOLDS, int(parts.max()) + 1)
     unseen_by = np.full(len(labelled.pictures), fold_count)
     unseen_by[goods] = parts % fold_count
     folds, owners = torch.from_numpy(unseen_by), torch.from_numpy(labelled.parts).long()

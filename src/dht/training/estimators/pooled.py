@@ -50,7 +50,7 @@ class Statistics:
     ridge_penalty: Tensor  # higher for what varies within an image, which is mostly chance
 
     @classmethod
-    def of(cls, means: Tensor, within: Tensor, raw_scale: Tensor) -> "Statistics":
+    def of(cls, means: Tensor, within: Tensor, raw_scale: Tensor) -> Statistics:
         """From the images' mean cells, and the covariance of cells about their own image's."""
         covariance = within + means.T.cov(correction=0)
         scale = scale_of(covariance.diagonal() / raw_scale**2) / raw_scale

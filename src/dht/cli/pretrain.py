@@ -30,7 +30,7 @@ def pretrain(
         bool | None,
         Option(
             "--warm-start/--from-scratch",
-            description="Go on from the shipped weights (the default, for nano), or from random ones.",
+            description="Go on from shipped weights (the default, if any), or random ones.",
         ),
     ] = None,
     time_limit: options.TimeLimit = None,

@@ -47,7 +47,7 @@ def _candidates(pooled: Pooled, anomalies: Anomalies | None) -> list[list[Candid
 
     def listed(names: list[str], maps: Tensor, bias: Tensor, raw: Tensor) -> list[Candidate]:
         logits = (raw.view(-1, *bias.shape) + bias)[images, :, labelled.unseen_by]
-        return list(map(Candidate, names, maps.unbind(1), bias, logits.unbind(1), strict=False))
+        return list(map(Candidate, names, maps.unbind(1), bias, logits.unbind(1), strict=True))
 
     def ridge(x: Tensor, names: list[str], columns: slice = slice(None)) -> list[Candidate]:
         penalties = [each.ridge_penalty[columns, columns] for each in pooled.statistics]

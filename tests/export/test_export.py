@@ -73,9 +73,12 @@ def test_an_export_that_differs_is_not_written(model, tmp_path, monkeypatch):
 
 def test_an_export_that_mixes_up_a_batch_is_not_written(model, tmp_path, monkeypatch):
     opened = check.runner
-    monkeypatch.setattr(
-        check, "runner", lambda path: lambda batch: opened(path)(batch[::-1].copy())
-    )
+
+    def reversing(path):
+        run = opened(path)
+        return lambda batch: run(batch[::-1].copy())
+
+    monkeypatch.setattr(check, "runner", reversing)
     with pytest.raises(dht.DHTError, match="nothing was written"):
         export(model, tmp_path / "model.onnx")
 

@@ -22,8 +22,9 @@ def test_a_killed_run_leaves_the_old_model_and_resumes(model_path, tmp_path, sig
     def hear_ctrl_c():
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background shell switches it off
 
+    words = "train", data, "--out", out, "--size", 96
     training = subprocess.Popen(
-        command("train", data, "--out", out),
+        command(*words),
         env=environment,
         stderr=subprocess.PIPE,
         preexec_fn=hear_ctrl_c,
@@ -33,7 +34,7 @@ def test_a_killed_run_leaves_the_old_model_and_resumes(model_path, tmp_path, sig
     assert b"Traceback" not in training.communicate(timeout=60)[1]
     assert training.returncode != 0 and out.read_bytes() == old
     before = stored()
-    assert run("train", data, "--out", out, env=environment).returncode == 0
+    assert run(*words, env=environment).returncode == 0
     assert before.items() <= stored().items()  # kept, and not computed again
     assert dht.load(out).classes == ["good", "pit"]
 

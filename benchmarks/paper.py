@@ -61,7 +61,7 @@ def experiment(case, name, preset, size, epochs, seed):
     frozen = fit_head(Features.of(create_model(), canvas, device), intake.labelled)
     torch.manual_seed(seed)
     network = nn.Sequential(Normalize(), build(name, preset, len(classes), canvas))
-    rates = [(network, supervised.scratch_rate(PRESETS[preset].width))]
+    rates = [(network, supervised.scratch_rate(PRESETS[preset].channels[0]))]
     title = f"{name} ({preset})"
     supervised.descend(frozen, network, rates, options, title=title, epochs=epochs, seconds=None)
 

@@ -11,7 +11,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import dht
 from dht.core.presets import PRESETS
+from dht.models.backbones.dht import backbone_bytes, load_backbone
 from dht.models.cost import cost
+from dht.models.extractor import FeatureExtractor
+from dht.runtime.engines import compile_graph
+from dht.training.graphs import trace
 
 SMALL = "nano", "paper-nano"
 SWITCHES = [{"attention": a} for a in ("window", "pooling")] + [
@@ -57,11 +61,11 @@ def sampled(stage):
 
 
 @pytest.mark.parametrize("shape", [(224, 224), (96, 640), (480, 512)])
-def test_agrees_with_the_reference(nano, shape):
+def test_agrees_with_the_reference(shape):
     """The file holds `sampled` maps of `noise`, from a separate, plainly written network."""
     stored = load_file(Path(__file__).with_name("reference.safetensors"))
     with torch.no_grad():
-        for index, stage in enumerate(nano.forward_stages(noise(shape))):
+        for index, stage in enumerate(dht.create_model("paper-nano").forward_stages(noise(shape))):
             theirs = stored[f"{shape[0]}x{shape[1]}.{index}"]
             torch.testing.assert_close(sampled(stage), theirs, atol=2e-3, rtol=1e-3)
 
@@ -90,6 +94,26 @@ def test_any_size_works_and_batches_do_not_mix(nano, height, width):
         )
 
 
+@pytest.mark.parametrize("preset", SMALL)
+@pytest.mark.parametrize("shape", [(32, 32), (224, 224), (96, 416), (512, 384)])
+def test_the_traced_graph_agrees_with_torch(preset, shape):
+    """Tracing takes other ways to pool and to transpose, which suit the engines."""
+    extractor = FeatureExtractor(dht.create_model(preset), 1, with_patches=True).eval()
+    canvas = torch.rand(1, *shape, 1, generator=torch.Generator().manual_seed(0))
+    engine = compile_graph(trace(extractor, canvas.shape, "x", ["y"]), "latency", "onnxruntime")
+    with torch.no_grad():
+        np.testing.assert_allclose(engine(canvas.numpy())[0], extractor(canvas), atol=5e-3)
+
+
+@pytest.mark.parametrize("preset", [name for name in PRESETS if name != "paper"])
+def test_saved_weights_load_as_their_own_preset(preset, tmp_path):
+    saved = dht.create_model(preset, pretrained=False).half()
+    (path := tmp_path / "w.safetensors").write_bytes(backbone_bytes(saved))
+    loaded = load_backbone(path)
+    assert loaded.arch == PRESETS[preset]
+    torch.testing.assert_close(loaded.half().state_dict(), saved.state_dict())
+
+
 def test_refuses_what_it_does_not_have():
     with pytest.raises(dht.DHTError, match="no preset 'huge'"):
         dht.create_model("huge")
@@ -98,6 +122,6 @@ def test_refuses_what_it_does_not_have():
 
 
 def test_a_block_compiles_as_one_graph():
-    block, x = dht.create_model().stages[1][0], torch.randn(2, 16, 24, 32)
+    block, x = dht.create_model("paper-nano").stages[1][0], torch.randn(2, 16, 24, 32)
     compiled = torch.compile(block, backend="eager", fullgraph=True, dynamic=False)
     torch.testing.assert_close(compiled(x), block(x))

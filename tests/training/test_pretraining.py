@@ -8,7 +8,7 @@ from launching import torchrun
 from torch import nn
 
 import dht
-from dht.core.presets import PRESETS, Architecture
+from dht.core.presets import PRESETS, Compact, Paper
 from dht.models.backbones.dht import load_backbone
 from dht.models.backbones.network import PIXEL_MEAN, PIXEL_STD
 from dht.training.muon import Muon
@@ -85,13 +85,13 @@ def test_camera_changes_are_slight_and_spare_some_images(source):
     assert 0.6 < (change > 0).float().mean() < 0.8 and 0.02 < change.mean() < 0.08
 
 
-def test_the_pool_uses_each_image_about_five_times_with_its_own_target():
+def test_the_pool_uses_each_image_several_times_with_its_own_target():
     def make(turn):
         numbers = torch.arange(4.0) + 4 * turn
         return numbers, -numbers
 
     pool, uses = Pool(make, batches=99, room=8 * 16), Counter()
-    for _ in range(500):
+    for _ in range(1000):
         numbers, targets = pool.draw()
         assert torch.equal(numbers, -targets) and len(numbers.unique()) == 4
         uses.update(numbers.tolist())
@@ -149,19 +149,25 @@ def unexplained(backbone, images, targets):
     return float((unseen @ weights - truth).square().mean() / truth.var())
 
 
-def test_pretraining_brings_the_backbone_nearer_its_teacher(
+def test_pretraining_brings_each_backbone_nearer_its_teacher(
     teacher, teacher_folder, source, tmp_path, monkeypatch
 ):
     """The backbone is judged alone, since the loss falls even if only the projections learn."""
-    monkeypatch.setitem(PRESETS, "shallow", Architecture(32, (1, 1, 1, 1)))
+    shallow = {
+        "blocks": Paper(32, (1, 1, 1, 1)),
+        "layers": Compact((32, 64, 128, 256), ("", "w", "m"), 128),
+    }
+    for name, arch in shallow.items():
+        monkeypatch.setitem(PRESETS, name, arch)
     monkeypatch.setattr(distil, "FULL_BATCH", 16)
-    recipe = distil.Recipe("shallow", 80, 16, (SIDE,), teacher_folder, None, None, 0)
-    outcome = distil.distil(recipe, out := tmp_path / "w.safetensors", "cpu", None)
+    recipe = distil.Recipe(tuple(shallow), 80, 16, (SIDE,), teacher_folder, None, None, 0)
+    outcome = distil.distil(recipe, outs := [tmp_path / name for name in shallow], "cpu", None)
     torch.manual_seed(recipe.seed)
-    start, images = dht.create_model("shallow"), fresh_images(source)
+    starts, images = list(map(dht.create_model, shallow)), fresh_images(source)
     targets = teacher(images)[1]
-    before, after = (unexplained(each, images, targets) for each in (start, load_backbone(out)))
-    assert after < 0.75 * before
+    for start, out in zip(starts, outs, strict=True):
+        before, after = (unexplained(each, images, targets) for each in (start, load_backbone(out)))
+        assert after < 0.75 * before
     assert outcome["last_loss"] < sum(TARGET_WEIGHTS)
 
 
@@ -187,7 +193,8 @@ def test_training_uses_the_weights(teacher_folder, tmp_path, cli):
     ("words", "message"),
     [
         (("--size", 100), "multiple of 32"),
-        (("--preset", "tiny", "--warm-start"), "no weights are shipped"),
+        (("--preset", "paper", "--warm-start"), "no weights are shipped"),
+        (("--preset", "nano", "--preset", "tiny"), "one --out for each"),
         (("--teacher", "."), "could not be loaded"),
         (("--images", "."), "no image"),
     ],

@@ -10,20 +10,19 @@ import time
 import numpy as np
 import timm
 import torch
-from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import jobs, suite
 from dht import create_model
 from dht.core.options import Options
-from dht.core.presets import PRESETS
+from dht.core.presets import PRESETS, Paper
 from dht.core.sample import Dataset
 from dht.evaluation.metrics import classification
-from dht.models.extractor import Normalize
 from dht.training import devices, supervised
+from dht.training.estimators.anomaly import can_fit
 from dht.training.features import Features, canvas_of
-from dht.training.fit import fit_head
+from dht.training.fit import fit_heads
 from dht.training.intake import take_in
 from dht.training.sizes import Canvases
 
@@ -58,12 +57,15 @@ def experiment(case, name, preset, size, epochs, seed):
     intake = take_in(Dataset(suite.load(case), case), options)
     classes = intake.labelled.classes
     canvas = Canvases(intake.labelled.pictures, None).of_side(size)
-    frozen = fit_head(Features.of(create_model(), canvas, device), intake.labelled)
+    features = Features(create_model(), canvas, device, with_patches=can_fit(intake.labelled))
+    frozen = fit_heads(features, intake.labelled)
     torch.manual_seed(seed)
-    network = nn.Sequential(Normalize(), build(name, preset, len(classes), canvas))
+    network = supervised.OnCanvases(build(name, preset, len(classes), canvas))
     rates = [(network, supervised.scratch_rate(PRESETS[preset].channels[0]))]
     title = f"{name} ({preset})"
-    supervised.descend(frozen, network, rates, options, title=title, epochs=epochs, seconds=None)
+    supervised.train_backbone(
+        frozen, network, rates, options, title=title, epochs=epochs, seconds=None
+    )
 
     images = torch.from_numpy(np.stack([canvas_of(p, canvas) for p in intake.test])).to(device)
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
@@ -82,7 +84,8 @@ def experiment(case, name, preset, size, epochs, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--preset", default="paper", choices=list(PRESETS))
+    presets = [name for name, arch in PRESETS.items() if isinstance(arch, Paper)]
+    parser.add_argument("--preset", default="paper", choices=presets)
     parser.add_argument("--cases", nargs="+", default=["neu", "dagm1", "dagm8"])
     parser.add_argument("--networks", nargs="+", default=NETWORKS, choices=NETWORKS)
     parser.add_argument("--size", type=int, help="224 for NEU and 512 for DAGM by default")

@@ -1,17 +1,14 @@
 """The network and the Python API beside peers: the same engine, threads and precision, in turns.
 
 python -m benchmarks.speed          # needs the `neu` runs of benchmarks.accuracy for its plot
-python -m benchmarks.speed --gpu    # `paper` against Swin-S, in torch
 """
 
-import argparse
 from functools import cache, partial
 
 import cv2
 import matplotlib.pyplot as plt
 import numpy as np
 import timm
-import torch
 
 import dht
 from benchmarks import accuracy, jobs, suite
@@ -118,40 +115,5 @@ def plot(latencies):
     figure.savefig(jobs.DOCS / "error-latency.png", dpi=110)
 
 
-def in_torch(device, batch):
-    x, rows = torch.randn(batch, 3, 224, 224, device=device), []
-    models = {
-        "paper": dht.create_model("paper", 6),
-        "Swin-S": timm.create_model(SWIN, num_classes=6),
-    }
-    models = {name: model.to(device) for name, model in models.items()}
-    if device == "cuda":
-        models |= {f"{name}, compiled": torch.compile(model) for name, model in models.items()}
-
-    def step(model, trains):
-        with torch.set_grad_enabled(trains), torch.autocast(device, torch.bfloat16):
-            loss = model.train(trains)(x).float().square().mean()
-        if trains:
-            loss.backward()
-        return loss.item()  # waits for the device
-
-    for task, trains in (("training", True), ("inference", False)):
-        times = in_turns({name: partial(step, m, trains) for name, m in models.items()}, 3, 1)
-        rows += [
-            [task, n, f"{1000 * batch / np.median(t):.0f}", ratio(times["Swin-S"], t)]
-            for n, t in times.items()
-        ]
-    return jobs.table(
-        [f"bf16, batch {batch}, {device}", "Network", "Images/s", "Faster than eager Swin-S"], rows
-    )
-
-
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--gpu", action="store_true")
-    if parser.parse_args().gpu:
-        jobs.publish("speed.md", "gpu", in_torch("cuda", 128))
-    else:
-        jobs.publish("speed.md", "networks", "\n\n".join([*networks(), *pixels_to_result()]))
+    jobs.publish("speed.md", "networks", "\n\n".join([*networks(), *pixels_to_result()]))

@@ -31,6 +31,9 @@ class Block(Attention):
             group = 4 * dim_in
             self.skip = nn.Sequential(nn.LayerNorm(group), nn.Linear(group, dim, bias=False))
 
+    def attention(self, x: Tensor) -> Tensor:
+        return super().attention(pool(x, self.stride, self.stride))
+
     def shortcut(self, x: Tensor) -> Tensor:
         if self.stride == 1:
             return flat(x)
@@ -48,6 +51,6 @@ class Block(Attention):
         height, width, _ = sides(x)
         shape = (-1, height // self.stride, width // self.stride, self.heads * HEAD_DIM)
         x = self.add_position(x)
-        x = self.shortcut(x) + self.attention(pool(self.norm1(x), self.stride, self.stride))
+        x = self.shortcut(x) + self.attention(self.norm1(x))
         x = x + self.fc2(F.gelu(self.fc1(flat(self.norm2(x.reshape(shape))))))
         return x.reshape(shape)

@@ -13,7 +13,7 @@ import dht
 from benchmarks import jobs
 from benchmarks.timing import in_turns, ratio
 
-PEERS = {"paper": "swin_small_patch4_window7_224", "nano": "resnet18"}
+PEERS = {"paper": "swin_small_patch4_window7_224", "nano": "resnet18", "compact-nano": "resnet18"}
 TITLES = {"swin_small_patch4_window7_224": "Swin-S", "resnet18": "ResNet-18"}
 BATCH, CLASSES = 128, 6
 

@@ -17,7 +17,7 @@ from dht.models.extractor import FeatureExtractor
 from dht.runtime.engines import compile_graph
 from dht.training.graphs import trace
 
-SMALL = "nano", "paper-nano"
+SMALL = "nano", "compact-nano"
 SWITCHES = [{"attention": a} for a in ("window", "pooling")] + [
     {"norm": n} for n in ("layer", "batch", "instance")
 ]
@@ -65,7 +65,7 @@ def test_agrees_with_the_reference(shape):
     """The file holds `sampled` maps of `noise`, from a separate, plainly written network."""
     stored = load_file(Path(__file__).with_name("reference.safetensors"))
     with torch.no_grad():
-        for index, stage in enumerate(dht.create_model("paper-nano").forward_stages(noise(shape))):
+        for index, stage in enumerate(dht.create_model("nano").forward_stages(noise(shape))):
             theirs = stored[f"{shape[0]}x{shape[1]}.{index}"]
             torch.testing.assert_close(sampled(stage), theirs, atol=2e-3, rtol=1e-3)
 
@@ -122,6 +122,6 @@ def test_refuses_what_it_does_not_have():
 
 
 def test_a_block_compiles_as_one_graph():
-    block, x = dht.create_model("paper-nano").stages[1][0], torch.randn(2, 16, 24, 32)
+    block, x = dht.create_model("nano").stages[1][0], torch.randn(2, 16, 24, 32)
     compiled = torch.compile(block, backend="eager", fullgraph=True, dynamic=False)
     torch.testing.assert_close(compiled(x), block(x))

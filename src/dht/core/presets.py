@@ -50,13 +50,13 @@ class Compact(Switches):
         return 0, *map(len, self.layers)
 
 
-Architecture = Paper | Compact
+type Architecture = Paper | Compact
 PRESETS: dict[str, Architecture] = {
-    "nano": Compact((32, 64, 128, 256), ("c", "mmwmmgm", "gm"), 192),
-    "tiny": Compact((48, 96, 256, 384), ("cc", "mwmmgmwmmgm", "gmgm"), 256),
+    "nano": Paper(32, (1, 2, 5, 2)),
+    "tiny": Paper(64, (1, 2, 5, 2)),
     "paper": Paper(96, (4, 4, 12, 4)),  # Table 1
-    "paper-nano": Paper(32, (1, 2, 5, 2)),
-    "paper-tiny": Paper(64, (1, 2, 5, 2)),
+    "compact-nano": Compact((32, 64, 128, 256), ("c", "mmwmmgm", "gm"), 192),
+    "compact-tiny": Compact((48, 96, 256, 384), ("cc", "mwmmgmwmmgm", "gmgm"), 256),
 }
 
 

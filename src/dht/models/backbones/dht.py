@@ -12,9 +12,7 @@ from dht.models.backbones.compact import CompactDHT
 from dht.models.backbones.network import DHT
 from dht.models.backbones.paper import PaperDHT
 
-SHIPPED = {
-    PRESETS[name]: Path(__file__).with_name(f"{name}.safetensors") for name in ("paper-nano",)
-}
+SHIPPED = {PRESETS[name]: Path(__file__).with_name(f"{name}.safetensors") for name in ("nano",)}
 
 
 def build(arch: Architecture, num_classes: int = 0) -> DHT:

@@ -34,7 +34,7 @@ def nano(request):
 def test_contract(preset, switches):
     model, x = dht.create_model(preset, num_classes=5, **switches), torch.randn(2, 3, 50, 70)
     maps = model.forward_intermediates(x)
-    widths = PRESETS[preset].channels[0], *model.dims
+    widths = PRESETS[preset].channels
     assert [m.shape for m in maps] == [(2, w, 16 >> i, 24 >> i) for i, w in enumerate(widths)]
     logits = model(x)
     torch.testing.assert_close(logits, model.forward_head(model.forward_features(x)))

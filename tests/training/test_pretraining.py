@@ -155,7 +155,7 @@ def test_pretraining_brings_each_backbone_nearer_its_teacher(
     """The backbone is judged alone, since the loss falls even if only the projections learn."""
     shallow = {
         "blocks": Paper(32, (1, 1, 1, 1)),
-        "layers": Compact((32, 64, 128, 256), ("", "w", "m"), 128),
+        "layers": Compact((32, 64, 128, 256), ("", "w", "m")),
     }
     for name, arch in shallow.items():
         monkeypatch.setitem(PRESETS, name, arch)

@@ -43,7 +43,6 @@ class Compact(Switches):
 
     channels: tuple[int, int, int, int]
     layers: tuple[str, str, str]
-    neck: int  # channels of the map that joins those stages
 
     @property
     def depths(self) -> tuple[int, ...]:
@@ -55,8 +54,8 @@ PRESETS: dict[str, Architecture] = {
     "nano": Paper(32, (1, 2, 5, 2)),
     "tiny": Paper(64, (1, 2, 5, 2)),
     "paper": Paper(96, (4, 4, 12, 4)),  # Table 1
-    "compact-nano": Compact((32, 64, 128, 256), ("c", "mmwmmgm", "gm"), 192),
-    "compact-tiny": Compact((48, 96, 256, 384), ("cc", "mwmmgmwmmgm", "gmgm"), 256),
+    "compact-nano": Compact((32, 64, 128, 256), ("c", "mmwmmgmm", "gm")),
+    "compact-tiny": Compact((48, 96, 256, 384), ("cc", "mwmmgmwmmgm", "gmgm")),
 }
 
 

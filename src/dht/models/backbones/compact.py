@@ -2,16 +2,15 @@
 
 The paper's blocks spend much of their time between matrix products, most of all on fine maps. Here
 those maps have convolutions alone, which engines fuse with their activations and sums. Each coarse
-stage has one DTN, which all its layers share. A neck joins the stages into the map of patches.
+stage has one DTN, which all its layers share.
 """
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dht.core.presets import WINDOW, Compact
 from dht.models.backbones.attention import Attention
-from dht.models.backbones.grid import channels_first, channels_last, flat, layer_normed, sides
+from dht.models.backbones.grid import channels_first, channels_last, layer_normed, sides
 from dht.models.backbones.network import DHT, initialize_linears
 from dht.models.backbones.norm import make_norm
 
@@ -53,31 +52,10 @@ class OnTokens(nn.Module):
         return channels_first(self.norm(channels_last(x)))
 
 
-class Neck(nn.Module):
-    """The sum, at stride 16, of a linear map of each of stages 2 to 4."""
-
-    def __init__(self, channels: tuple[int, ...], dim: int) -> None:
-        super().__init__()
-        self.fine = nn.Conv2d(channels[1], dim, 2, 2, bias=False)
-        self.middle = nn.Conv2d(channels[2], dim, 1)
-        self.coarse = nn.Conv2d(channels[3], dim, 1, bias=False)
-
-    def forward(self, fine: Tensor, middle: Tensor, coarse: Tensor) -> Tensor:
-        fine, middle, coarse = map(
-            channels_first, (layer_normed(fine), layer_normed(middle), coarse)
-        )
-        joined = F.interpolate(self.coarse(coarse), scale_factor=2.0) + self.middle(middle)
-        return channels_last(joined + self.fine(fine))
-
-
 class CompactDHT(DHT):
-    """Its third map is the neck's."""
-
     def __init__(self, arch: Compact, num_classes: int = 0) -> None:
         super().__init__(arch, nn.ReLU(), num_classes)
-        self.dims = (arch.channels[1], arch.neck, arch.channels[3])
         self.stages = nn.ModuleList([nn.ReLU(), *(_stage(arch, index) for index in (1, 2, 3))])
-        self.neck = Neck(arch.channels, arch.neck)
         initialize_linears(self)
         for name in "stem.0", "stem.2", "stages.1.0":  # no norm or residual path goes round these
             nn.init.kaiming_normal_(self.get_parameter(f"{name}.weight"))
@@ -87,9 +65,7 @@ class CompactDHT(DHT):
         for stage in self.stages:
             x = stage(x)
             maps.append(channels_last(x))
-        first, fine, middle, coarse = maps
-        coarse = self.norm(flat(coarse)).reshape(-1, *sides(coarse))
-        return [first, fine, self.neck(fine, middle, coarse), coarse]
+        return [*maps[:-1], self.norm(maps[-1])]
 
 
 def _stage(arch: Compact, index: int) -> nn.Sequential:

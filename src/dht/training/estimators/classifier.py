@@ -66,7 +66,7 @@ def _candidates(pooled: Pooled, anomalies: Anomalies | None) -> list[list[Candid
     levels = slice(-pooled.features.preprocessing.channels, None)
     found = [
         listed(peak_names, peak_maps, peak_bias, pooled.peaks(peak.flatten(1))),
-        ridge(pooled.means, names) + ridge(pooled.means, [LEVELS], levels),
+        ridge(pooled.means, names) + ridge(pooled.means, [LEVELS] * len(names), levels)[:1],
         ridge(pooled.by_outlier, names),
     ]
     if anomalies:

@@ -25,7 +25,7 @@ from dht.training.pretraining.teacher import Teacher
 
 WARM, COLD = (3000, 2.5e-3), (7000, 4e-3)  # steps and rate: from the shipped weights; from random
 FULL_BATCH = 256  # a smaller one lowers the rate by the square root
-DECAY, WEIGHT_DECAY = 0.8, 0.08
+DECAY, WEIGHT_DECAY = 0.8, 0.02
 POOLED = 24_576  # images, at most
 CPU_POOL_BYTES = 2e9
 
@@ -59,7 +59,7 @@ class Batches:
                 turns = range(len(TURNS))
                 teacher.calibrate(self.source.draw(examples, side, turn).images for turn in turns)
         # A short run keeps fewer, or it would end before it had used them again.
-        batches = max(len(TURNS), min(POOLED // recipe.batch, steps // REUSE // 4) // len(sides))
+        batches = max(len(TURNS), min(POOLED // recipe.batch, steps // REUSE**2) // len(sides))
         is_gpu = self.device.type == "cuda"
         room = torch.cuda.mem_get_info(self.device)[0] / 3 if is_gpu else CPU_POOL_BYTES
         pools = {side: Pool(partial(self._new, side), batches, room / len(sides)) for side in sides}
@@ -88,7 +88,7 @@ def _optimizers(students: Students, rate: float) -> list[torch.optim.Optimizer]:
         and module.weight.shape[1] > 1
     ]
     rest = [p for p in students.parameters() if all(p is not matrix for matrix in matrices)]
-    adam = torch.optim.AdamW(rest, rate, (0.9, 0.99), weight_decay=0, fused=True)
+    adam = torch.optim.AdamW(rest, rate, weight_decay=0, fused=True)
     return [Muon(matrices, rate, WEIGHT_DECAY), adam]
 
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-REUSE = 8  # times that an image is drawn, on average
+REUSE = 5  # times that an image is drawn, on average
 
 
 class Pool:
     """`make(turn)` gives a new batch, as tensors with a row for each image.
 
-    One is added at each draw until the pool is full. From then on, every eighth draw replaces the
+    One is added at each draw until the pool is full. From then on, every fifth draw replaces the
     oldest. The pool holds `batches` of them, or as many as fit in `room` bytes, in 16 bits.
     """
 

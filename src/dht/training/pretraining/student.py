@@ -4,13 +4,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from dht.models.backbones.compact import CompactDHT
 from dht.models.backbones.grid import layer_normed
 from dht.models.backbones.network import DHT, PIXEL_MEAN, PIXEL_STD
 from dht.training.pretraining.source import MASK_STRIDE
 from dht.training.pretraining.teacher import STRIDE
 
-TARGET_WEIGHTS = (0.8, 1.4, 0.6, 0.4)  # the teacher's early, middle and last maps; its class token
+TARGET_WEIGHTS = (0.6, 1.0, 1.0, 0.4)  # the teacher's early, middle and last maps; its class token
 MASK_WEIGHT = 5.0
 FLAW_LOG_ODDS = -3.5  # about what a cell's are, before looking
 
@@ -44,16 +43,12 @@ class Projection(nn.Module):
 
 
 class Student(nn.Module):
-    """Projections start at zero, so the first loss is that of guessing every target's mean.
-
-    A neck has joined the stages already, so the maps that find anomalies come from it alone.
-    """
+    """Projections start at zero, so the first loss is that of guessing every target's mean."""
 
     def __init__(self, backbone: DHT, width: int) -> None:
         super().__init__()
-        self.backbone, self.has_neck = backbone, isinstance(backbone, CompactDHT)
-        channels = (backbone.arch.channels[0], *backbone.dims)
-        sources = ((3,), (3,), (3, 4)) if self.has_neck else ((2, 3), (3, 4), (3, 4))
+        self.backbone, channels = backbone, backbone.arch.channels
+        sources = (2, 3), (3, 4), (3, 4)
         self.to_maps = nn.ModuleList(Projection(channels, each, STRIDE, width) for each in sources)
         self.to_class_token = nn.Linear(channels[-1], width)
         self.to_mask = Projection(channels, (2, 3, 4), MASK_STRIDE, 1)
@@ -62,8 +57,8 @@ class Student(nn.Module):
                 nn.init.zeros_(parameter)
 
     def forward(self, images: Tensor, masks: Tensor, has_mask: Tensor, *targets: Tensor) -> Tensor:
-        first, fine, middle, last = self.backbone.forward_stages(images)
-        maps = [first, layer_normed(fine), middle if self.has_neck else layer_normed(middle), last]
+        first, *middle, last = self.backbone.forward_stages(images)
+        maps = [first, *map(layer_normed, middle), last]
         logits = self.to_mask(maps).movedim(3, 1).float() + FLAW_LOG_ODDS
         by_pixel = F.binary_cross_entropy_with_logits(logits, masks, reduction="none")
         loss = MASK_WEIGHT * (by_pixel.mean((1, 2, 3)) * has_mask).mean()

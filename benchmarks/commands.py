@@ -1,10 +1,11 @@
 """Whole commands, on small and large inputs: time and peak memory. Needs GNU time.
 
-python -m benchmarks.commands [neu] [sizes] [large]
+python -m benchmarks.commands [neu] [sizes] [large] [busy]
 """
 
 import csv
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -27,7 +28,8 @@ HEADERS = {
     "sizes": [
         *("Image", "`train`, 10", "`predict`, 1", "`predict`, 10", "`explain`, 10"),
         *("`evaluate --report`, 10", "`export`", "`predict`, many", "Python, ms; after a pause"),
-    ]
+    ],
+    "busy": ["`train`", "Alone", "Beside one busy process", "Ratio"],
 }
 
 
@@ -166,6 +168,18 @@ def sizes(work):
         ]
 
 
+def busy(work):
+    data = generated(work / "parts", (256, 256), 120)
+    words = "train", data, "--out", work / "model.dht"
+    alone, _ = command(*words, cold=True)
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
+        try:
+            beside, _ = command(*words, cold=True)
+        finally:
+            neighbour.kill()
+    yield ["120 images of 256x256", f"{alone:.1f} s", f"{beside:.1f} s", f"{beside / alone:.2f}x"]
+
+
 def large(work):
     for shape, count in (((200, 200), 20_000), ((3000, 4000), 200)):
         data, model = generated(work / str(count), shape, count), work / "large.dht"
@@ -186,7 +200,7 @@ def large(work):
 
 
 if __name__ == "__main__":
-    for section in (neu, sizes, large):
+    for section in (neu, sizes, large, busy):
         if section.__name__ in (sys.argv[1:] or [section.__name__]):
             with tempfile.TemporaryDirectory() as work:
                 header = HEADERS.get(section.__name__, ["Command", "Seconds", "Peak GB"])

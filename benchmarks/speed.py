@@ -1,11 +1,10 @@
-"""The network and the Python API beside peers: the same engine, threads and precision, in turns.
+"""The network alone beside peers: the same engine, threads and precision, in turns.
 
-python -m benchmarks.speed          # needs the `neu` runs of benchmarks.accuracy for its plot
+python -m benchmarks.speed    # it also draws a plot, if benchmarks.accuracy has run the peers
 """
 
 from functools import cache, partial
 
-import cv2
 import matplotlib.pyplot as plt
 import numpy as np
 import timm
@@ -15,29 +14,33 @@ from benchmarks import accuracy, jobs, suite
 from benchmarks.peers import PEERS
 from benchmarks.timing import in_turns, ratio
 from dht.core.parallel import ordered_map
-from dht.data.decode import decode
+from dht.core.presets import PRESETS
 from dht.models.extractor import FeatureExtractor
-from dht.runtime.engines import compile_graph
+from dht.runtime.engines import compile_graph, has_bfloat16
 from dht.training.graphs import trace
 from dht.training.supervised import OnCanvases
 
 SWIN = "swin_small_patch4_window7_224"
+OURS = "nano", "compact-nano"
+PRECISIONS = ("f32", "bf16") if has_bfloat16() else ("f32",)
 STREAM = 16  # images in one turn of throughput
 
 
 @cache
-def graph(name, side):
+def graph(name, height, width):
     """Each takes the same input: channels last, in 0..1."""
-    if name in ("nano", "paper"):
+    if name in PRESETS:
         module = FeatureExtractor(dht.create_model(name), 3, with_patches=False)
     else:
         module = OnCanvases(timm.create_model(PEERS.get(name, name), pretrained=name in PEERS))
-    return trace(module, (1, side, side, 3), "x", ["y"])
+    return trace(module, (1, height, width, 3), "x", ["y"])
 
 
 def race(names, side, mode, precision="f32", engine="openvino"):
     x = np.random.default_rng(0).random((1, side, side, 3), np.float32)
-    engines = {n: compile_graph(graph(n, side), mode, engine, precision=precision) for n in names}
+    engines = {
+        n: compile_graph(graph(n, side, side), mode, engine, precision=precision) for n in names
+    }
     if mode == "latency":
         return in_turns({name: partial(run, x) for name, run in engines.items()})
     streams = {
@@ -47,10 +50,10 @@ def race(names, side, mode, precision="f32", engine="openvino"):
 
 
 def networks():
-    rows, names = [], ["nano", *PEERS]
+    rows, names = [], [*OURS, *PEERS]
     setups = [
         (s, m, p, "openvino")
-        for p in ("f32", "bf16")
+        for p in PRECISIONS
         for s in (224, 512)
         for m in ("latency", "throughput")
     ]
@@ -60,11 +63,14 @@ def networks():
             [
                 *map(str, setup),
                 *(f"{np.median(t):.2f}" for t in times.values()),
-                ratio(times["resnet18"], times["nano"]),
+                *(ratio(times["resnet18"], times[name]) for name in OURS),
             ]
         )
-    yield jobs.table(["Side", "Mode", "Precision", "Engine", *names, "Faster than ResNet-18"], rows)
-    plot({name: float(cell) for name, cell in zip(names, rows[0][4:], strict=False)})
+    against = (f"{name} against ResNet-18" for name in OURS)
+    yield jobs.table(["Side", "Mode", "Precision", "Engine", *names, *against], rows)
+    if jobs.stored("neu.resnet18.frozen.224"):
+        latencies = dict(zip(names, map(float, rows[0][4:]), strict=False))
+        plot({name: latencies[name] for name in ("nano", *PEERS)})
     rows = []
     for mode in ("latency", "throughput"):
         ours, theirs = race(["paper", SWIN], 224, mode).values()
@@ -72,27 +78,6 @@ def networks():
             [mode, f"{np.median(ours):.1f}", f"{np.median(theirs):.1f}", ratio(theirs, ours)]
         )
     yield jobs.table(["224, f32, OpenVINO", "`paper`", "Swin-S", "Faster than Swin-S"], rows)
-
-
-def pixels_to_result():
-    model, pixels = dht.load(jobs.RUNS / "neu.fast.dht"), decode(suite.load("neu")[0].path)
-    plain = dht.load(jobs.RUNS / "neu.fast.dht", "openvino")
-
-    def resnet(run):
-        x = cv2.cvtColor(cv2.resize(pixels, (224, 224)), cv2.COLOR_GRAY2RGB)
-        return run(x[None] / np.float32(255))[0].argmax()
-
-    rows = []
-    for precision, ours in (("f32", plain), ("bf16", model)):
-        run = compile_graph(graph("resnet18", 224), "latency", precision=precision)
-        calls = {"dht": lambda ours=ours: ours.predict([pixels]), "peer": partial(resnet, run)}
-        times = in_turns(calls, rounds=15)
-        paused = in_turns(calls, rounds=7, seconds=0.5, pause=0.1)
-        for pause, each in (("none", times), ("0.1 s", paused)):
-            medians = (f"{np.median(t):.2f}" for t in each.values())
-            rows.append([precision, pause, *medians, ratio(each["peer"], each["dht"])])
-    header = ["One 200x200 image", "Pause", "`model.predict`", "ResNet-18", "Faster than ResNet-18"]
-    yield jobs.table(header, rows)
 
 
 def plot(latencies):
@@ -116,4 +101,4 @@ def plot(latencies):
 
 
 if __name__ == "__main__":
-    jobs.publish("speed.md", "networks", "\n\n".join([*networks(), *pixels_to_result()]))
+    jobs.publish("speed.md", f"networks, {PRECISIONS[-1]}", "\n\n".join(networks()))

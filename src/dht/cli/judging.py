@@ -109,9 +109,7 @@ def thresholds(
 
 
 def info(
-    name: Annotated[
-        str, Argument(metavar="MODEL|PRESET", description="A .dht file; nano, tiny or paper.")
-    ],
+    name: Annotated[str, Argument(metavar="MODEL|PRESET", description="A .dht file, or a preset.")],
     as_json: options.AsJson = False,
 ) -> None:
     """Describe a model or a preset: classes, input, stages, parameters, MACs."""

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from dht.core.errors import DHTError
+from dht.core.presets import PRESETS
 
+PRESET_NAMES = f"One of: {', '.join(PRESETS)}."
 ModelPath = Annotated[Path, Argument(metavar="MODEL", description="A .dht file.")]
 Data = Annotated[Path, Argument(description="A folder of labelled images, or a labels file.")]
 Images = Annotated[

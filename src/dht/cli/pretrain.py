@@ -13,7 +13,7 @@ def pretrain(
         list[Path], Option(description="The .safetensors file to write, for each preset.")
     ],
     preset: Annotated[
-        list[str] | None, Option(description="nano (the default), tiny or paper; repeatable.")
+        list[str] | None, Option(description=f"{options.PRESET_NAMES} Repeatable.")
     ] = None,
     images: Annotated[Path | None, Option(description="Mix in these unlabelled images.")] = None,
     steps: Annotated[

@@ -57,7 +57,7 @@ def train(
     from_scratch: Annotated[
         bool, Option("--from-scratch", description="Start from random weights.")
     ] = False,
-    preset: Annotated[str, Option(description="nano, tiny or paper.")] = "nano",
+    preset: Annotated[str, Option(description=options.PRESET_NAMES)] = "nano",
     attention: Annotated[Attention, Option(description="For ablations, from scratch.")] = "hybrid",
     norm: Annotated[Norm, Option(description="For ablations, from scratch.")] = "dtn",
     epochs: Annotated[int | None, Option(description="For fine-tuning, or from scratch.")] = None,

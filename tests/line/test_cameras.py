@@ -186,8 +186,10 @@ def test_aravis_takes_a_gige_cameras_pictures_and_finds_it_again(connect):
     fake.wait()
     assert take(camera, 0.1).error
     start()
-    until(lambda: camera.connections > 1 and not camera.trouble)
-    assert take(camera).pixels.shape == (48, 64, 1)
+    # Aravis sends the unanswered trigger again, so the new camera may begin with a stray frame.
+    # That is rightly refused, at the cost of one more connection.
+    until(lambda: take(camera).error is None)
+    assert camera.connections > 1 and take(camera).pixels.shape == (48, 64, 1)
 
 
 @pytest.mark.parametrize("trigger", ["software", "free"])

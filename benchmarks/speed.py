@@ -32,7 +32,7 @@ def graph(name, height, width):
     if name in PRESETS:
         module = FeatureExtractor(dht.create_model(name), 3, with_patches=False)
     else:
-        module = OnCanvases(timm.create_model(PEERS.get(name, name), pretrained=name in PEERS))
+        module = OnCanvases(timm.create_model(PEERS.get(name, name)))
     return trace(module, (1, height, width, 3), "x", ["y"])
 
 

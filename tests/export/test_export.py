@@ -8,7 +8,7 @@ from PIL import Image
 
 import dht
 from dht.core.result import DECISIONS
-from dht.export import check, graph
+from dht.export import check, graph, writer
 from dht.export.writer import export
 from dht.runtime.engines import onnxruntime
 
@@ -30,6 +30,15 @@ def test_a_client_gets_the_products_answers_at_any_batch_size(model, data, tmp_p
             theirs, [list(r.probabilities.values()) for r in ours], atol=1e-3
         )
     assert DECISIONS[run(picture(shape=(96, 400))[None, ..., None])["decision"][0]] == "review"
+
+
+def test_large_images_are_checked_briefly_unless_they_are_named(model, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "BRIEF", (2, 1))
+    monkeypatch.setattr(check, "LARGE", 1)
+    assert len(list(check.probes(model))) == 2
+    assert export(model, tmp_path / "m.onnx") == 2
+    named = data / "test" / "pit"
+    assert export(model, tmp_path / "m.onnx", [str(named)]) == len(list(named.iterdir())) > 2
 
 
 def test_tiles_a_region_colour_and_16_bits_are_inside_the_graph(tmp_path):

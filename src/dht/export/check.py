@@ -19,6 +19,7 @@ type Outputs = dict[str, np.ndarray]
 type Runner = Callable[[np.ndarray], Outputs]
 COMPARED = "probabilities", "novelty", "decision"
 TOLERANCE = {False: 0.002, True: 0.25}  # of a probability, and of novelty; by INT8 or not
+LARGE = 2e6  # canvas pixels, from which two probes of one size are enough
 LEAST_FAMILIAR = 10  # images that an INT8 graph must be checked on
 
 
@@ -41,7 +42,9 @@ def probes(model: Model) -> Iterator[tuple[str, np.ndarray]]:
     levels = np.linspace(p.low, p.high, 256)
     if p.depth != "float32":
         levels = levels.clip(0, np.iinfo(p.depth).max)
-    for kind, end in zip(KINDS, (0, 0, 1, 1), strict=True):
+    is_alike = sizes.height[0] == sizes.height[1] and sizes.width[0] == sizes.width[1]
+    ends = (0, 0) if is_alike and p.height * p.width > LARGE else (0, 0, 1, 1)
+    for kind, end in zip(KINDS, ends, strict=False):
         picture = surface(kind, rng, (sizes.height[end], sizes.width[end]))
         yield f"a generated '{kind}' image", levels.astype(p.depth)[picture][..., None]
 

@@ -20,18 +20,21 @@ from dht.runtime import engines, tiling
 from dht.runtime.model import Model
 from dht.runtime.model_file import BACKBONE, HEAD, REFINER
 
-MAX_CHECKED, CHECKED_PIXELS = 200, 200e6
+MAX_CHECKED = 200
+# The least images, and the pixels in them all. A float32 graph that is wrong is so on most images.
+BRIEF, THOROUGH = (2, 25e6), (12, 200e6)
 CALIBRATION_TILES = 100
 
 
-def _some(model: Model, paths: Sequence[str]) -> list[str]:
+def _some(model: Model, paths: Sequence[str], *, is_int8: bool) -> list[str]:
     """Evenly through the named images, or else the training data if it is still there."""
     found = list(find_images(paths))
     if not paths and (source := model.manifest.settings.data.source):
         with suppress(DHTError, OSError):
             found = [str(sample.path) for sample in find_samples(source).samples]
     canvas = model.manifest.preprocessing
-    most = max(12, min(MAX_CHECKED, int(CHECKED_PIXELS / (canvas.height * canvas.width))))
+    least, pixels = THOROUGH if paths or is_int8 else BRIEF
+    most = max(least, min(MAX_CHECKED, int(pixels / (canvas.height * canvas.width))))
     return found[:: max(1, -(-len(found) // most))]
 
 
@@ -47,7 +50,7 @@ def export(
     if out.suffix not in (".onnx", ".xml"):
         raise DHTError(f"{out} must end in .onnx, or in .xml for OpenVINO.")
     storage.check_writable(out)
-    preprocessing, paths = model.manifest.preprocessing, _some(model, samples)
+    preprocessing, paths = model.manifest.preprocessing, _some(model, samples, is_int8=int8)
     if samples and not any(check.files(model, paths)):
         raise DHTError("--samples holds no image that the model can score.")
     if model.rule.tolerances:
@@ -59,7 +62,7 @@ def export(
     }
     backbone = graphs[BACKBONE]
     if int8:
-        shown = _some(model, calibrate) if calibrate else paths[::2]
+        shown = _some(model, calibrate, is_int8=True) if calibrate else paths[::2]
         familiar = [(result.novelty or 2) <= 1 for result in model.stream(shown)]
         if sum(familiar) < len(familiar) / 2:
             raise DHTError(

@@ -1,6 +1,6 @@
 """Whole commands, on small and large inputs: time and peak memory. Needs GNU time.
 
-python -m benchmarks.commands [neu] [sizes] [large] [busy]
+python -m benchmarks.commands [neu] [sizes] [export] [large] [busy] [--no-peer]
 """
 
 import csv
@@ -27,7 +27,7 @@ SIZES = {(128, 128): 10_000, (512, 512): 300, (1620, 1620): 30, (256, 4096): 100
 HEADERS = {
     "sizes": [
         *("Image", "`train`, 10", "`predict`, 1", "`predict`, 10", "`explain`, 10"),
-        *("`evaluate --report`, 10", "`export`", "`predict`, many", "Python, ms; after a pause"),
+        *("`evaluate --report`, 10", "`predict`, many", "Python, ms; after a pause"),
     ],
     "busy": ["`train`", "Alone", "Beside one busy process", "Ratio"],
 }
@@ -95,10 +95,11 @@ def neu(work):
         cold=True,
         repeats=3,
     )
-    peer = jobs.isolated(accuracy.peer, "neu", "resnet18.tuned.224", (224, 224))
-    right = np.mean(np.equal(peer["truth"], peer["labels"]))
-    name = f"fine-tuning ResNet-18 on them, to {right:.1%} on the test rows"
-    yield [name, f"{peer['seconds']:.2f}", f"{peer['gigabytes']:.2f}"]
+    if "--no-peer" not in sys.argv:
+        peer = jobs.isolated(accuracy.peer, "neu", "resnet18.tuned.224", (224, 224))
+        right = np.mean(np.equal(peer["truth"], peer["labels"]))
+        name = f"fine-tuning ResNet-18 on them, to {right:.1%} on the test rows"
+        yield [name, f"{peer['seconds']:.2f}", f"{peer['gigabytes']:.2f}"]
     yield row("`predict`, one image, first run", "predict", model, paths[0], cold=True)
     yield row("`predict`, one image, later runs", "predict", model, paths[0], repeats=5)
     for count in (10, 1000, 10_000):
@@ -153,7 +154,6 @@ def sizes(work):
             ("predict", model, data),
             ("explain", model, data, "--out", work / f"heat{name}"),
             ("evaluate", model, data, "--report", work / "report.html"),
-            ("export", model, "--out", work / "model.onnx"),
             ("predict", model, linked(work / f"many{name}", paths, many)),
         )
         cells = ["{:.1f} s<br>{:.1f} GB".format(*command(*words)) for words in commands]
@@ -166,6 +166,12 @@ def sizes(work):
             f"{many:,}: {cells[-1]}",
             "{:.1f}; {:.1f}".format(*api),
         ]
+
+
+def export(work):
+    data, model = generated(work / "parts", (3000, 4000), 10), work / "model.dht"
+    command("train", data, "--out", model, "--size", 3464)
+    yield row("`export`, 4000x3000", "export", model, "--out", work / "model.onnx")
 
 
 def busy(work):
@@ -200,8 +206,9 @@ def large(work):
 
 
 if __name__ == "__main__":
-    for section in (neu, sizes, large, busy):
-        if section.__name__ in (sys.argv[1:] or [section.__name__]):
+    wanted = {*sys.argv[1:]} - {"--no-peer"}
+    for section in (neu, sizes, export, large, busy):
+        if not wanted or section.__name__ in wanted:
             with tempfile.TemporaryDirectory() as work:
                 header = HEADERS.get(section.__name__, ["Command", "Seconds", "Peak GB"])
                 table = jobs.table(header, list(section(Path(work))))

@@ -46,8 +46,7 @@ def build(name, preset, classes, canvas):
         return timm.create_model("resnet50" if preset == "paper" else "resnet18", **shared)
     arch, shared["img_size"] = PRESETS[preset], (canvas.height, canvas.width)
     if preset != "paper":
-        heads = [channels // 32 for channels in arch.channels]
-        shared |= {"embed_dim": arch.width, "depths": arch.depths, "num_heads": heads}
+        shared |= {"embed_dim": arch.width, "depths": arch.depths, "num_heads": arch.heads}
     return timm.create_model("swin_small_patch4_window7_224", drop_path_rate=0, **shared)
 
 

@@ -9,8 +9,11 @@ from PIL import Image
 import dht
 from dht.core.result import DECISIONS
 from dht.export import check, graph, writer
+from dht.export.int8 import quantized
 from dht.export.writer import export
+from dht.models.extractor import FeatureExtractor
 from dht.runtime.engines import onnxruntime
+from dht.training.graphs import trace
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "model.xml"])
@@ -102,6 +105,14 @@ def test_int8_keeps_the_decisions_or_fails(model, tmp_path):
         with pytest.raises(dht.DHTError, match="nothing was written"):
             export(model, tmp_path / "blank.onnx", checked_on, int8=True, calibrate=blank)
     assert not (tmp_path / "blank.onnx").exists()
+
+
+@pytest.mark.parametrize("preset", ["nano", "compact-nano"])
+def test_int8_quantizes_the_mlps_of_either_form(preset):
+    extractor = FeatureExtractor(dht.create_model(preset), 1, with_patches=False)
+    tile = np.random.default_rng(0).random((1, 64, 64, 1), np.float32)
+    plain = onnx.load_model_from_string(trace(extractor, tile.shape, "tile", ["cells"]))
+    assert plain.ByteSize() * 0.7 > quantized(plain, [tile]).ByteSize()
 
 
 def test_int8_that_moves_a_sample_across_a_threshold_is_not_written(model, tmp_path):

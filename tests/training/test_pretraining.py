@@ -120,7 +120,6 @@ def test_own_images_are_half_of_a_batch_and_have_no_mask_loss(teacher, tmp_path)
     assert student(images, masks, has_mask, *targets) > loss
 
 
-@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="this torch has no Muon to compare")
 def test_muon_steps_as_torchs_does():
     ours = [nn.Parameter(torch.randn(shape)) for shape in ((8, 24), (24, 8), (8, 24))]
     start, theirs = deepcopy(ours), deepcopy(ours)

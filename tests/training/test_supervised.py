@@ -59,12 +59,19 @@ def test_augmentation_keeps_a_defect_at_the_edge():
     assert changed.amax((1, 2, 3)).min() > 0.5
 
 
-def test_from_scratch_learns(tmp_path):
+@pytest.mark.parametrize("preset", ["nano", "compact-nano"])
+def test_from_scratch_learns(tmp_path, preset):
     write_set(tmp_path, {"rising": 20, "falling": 20}, lined)
     model = dht.train(
-        tmp_path, from_scratch=True, norm="batch", attention="window", size=64, epochs=12
+        tmp_path,
+        from_scratch=True,
+        preset=preset,
+        norm="batch",
+        attention="window",
+        size=64,
+        epochs=12,
     )
-    assert model.manifest.network.norm == "batch"
+    assert (model.manifest.network.preset, model.manifest.network.norm) == (preset, "batch")
     assert [r.label for r in model.predict([lined("rising", 77), lined("falling", 77)])] == [
         "rising",
         "falling",

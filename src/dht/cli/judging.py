@@ -11,7 +11,7 @@ import dht
 from dht.cli import options, output
 from dht.core import progress
 from dht.core.errors import DHTError
-from dht.core.presets import HEAD_DIM, PRESETS
+from dht.core.presets import PRESETS
 
 WORSE = 3  # the exit status of `compare`
 
@@ -173,6 +173,6 @@ def _stages(preset: str) -> list[dict[str, int]]:
         return []
     return [
         {"stage": index + 1, "stride": 4 << index, "blocks": blocks}
-        | {"channels": channels, "heads": channels // HEAD_DIM}
+        | {"channels": channels, "heads": arch.heads[index]}
         for index, (blocks, channels) in enumerate(zip(arch.depths, arch.channels, strict=True))
     ]

@@ -32,6 +32,10 @@ class Paper(Switches):
     def channels(self) -> tuple[int, ...]:
         return tuple(self.width << stage for stage in range(4))
 
+    @property
+    def heads(self) -> tuple[int, ...]:
+        return tuple(each // HEAD_DIM for each in self.channels)
+
 
 @dataclass(frozen=True)
 class Compact(Switches):
@@ -47,6 +51,10 @@ class Compact(Switches):
     @property
     def depths(self) -> tuple[int, ...]:
         return 0, *map(len, self.layers)
+
+    @property
+    def heads(self) -> tuple[int, ...]:
+        return 0, 0, *(each // HEAD_DIM for each in self.channels[2:])
 
 
 type Architecture = Paper | Compact

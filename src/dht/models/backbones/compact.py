@@ -5,6 +5,8 @@ those maps have convolutions alone, which engines fuse with their activations an
 stage has one DTN, which all its layers share.
 """
 
+from collections import OrderedDict
+
 import torch
 from torch import Tensor, nn
 
@@ -21,10 +23,10 @@ WINDOWS = (WINDOW, 8, 6, 5)  # tokens a side, in order of preference
 class Residual(nn.Sequential):
     """Starts near the identity."""
 
-    def __init__(self, *layers: nn.Module) -> None:
-        super().__init__(*layers)
+    def __init__(self, **layers: nn.Module) -> None:
+        super().__init__(OrderedDict(layers))
         with torch.no_grad():
-            for parameter in layers[-1].parameters():
+            for parameter in self[-1].parameters():
                 parameter.mul_(0.2)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -84,12 +86,14 @@ def _stage(arch: Compact, index: int) -> nn.Sequential:
 def _layer(kind: str, dim: int, cell: int, arch: Compact) -> nn.Module:
     match kind:
         case "c":
-            return Residual(nn.Conv2d(dim, dim, 3, 1, 1), nn.ReLU(), nn.Conv2d(dim, dim, 3, 1, 1))
+            conv1, conv2 = (nn.Conv2d(dim, dim, 3, 1, 1) for _ in range(2))
+            return Residual(conv1=conv1, act=nn.ReLU(), conv2=conv2)
         case "m":
             hidden, mixer = EXPANSION * dim, nn.Conv2d(dim, dim, 3, 1, 1, groups=dim)
             with torch.no_grad():
                 mixer.weight[..., 1, 1] += 1
-            mlp = nn.Conv2d(dim, hidden, 1), nn.GELU(), nn.Conv2d(hidden, dim, 1)
-            return Residual(mixer, OnTokens(nn.LayerNorm(dim)), *mlp)
+            norm = OnTokens(nn.LayerNorm(dim))
+            fc1, fc2 = nn.Conv2d(dim, hidden, 1), nn.Conv2d(hidden, dim, 1)
+            return Residual(mixer=mixer, norm=norm, fc1=fc1, act=nn.GELU(), fc2=fc2)
     is_global = arch.attention == "pooling" or (arch.attention == "hybrid" and kind == "g")
     return AttentionLayer(dim, dim, cell, is_global)

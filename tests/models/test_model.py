@@ -108,7 +108,7 @@ def test_the_traced_graph_agrees_with_torch(preset, shape):
 @pytest.mark.parametrize("preset", [name for name in PRESETS if name != "paper"])
 def test_saved_weights_load_as_their_own_preset(preset, tmp_path):
     saved = dht.create_model(preset, pretrained=False).half()
-    (path := tmp_path / "w.safetensors").write_bytes(backbone_bytes(saved))
+    (path := tmp_path / "w.safetensors").write_bytes(backbone_bytes(saved, {"preset": preset}))
     loaded = load_backbone(path)
     assert loaded.arch == PRESETS[preset]
     torch.testing.assert_close(loaded.half().state_dict(), saved.state_dict())

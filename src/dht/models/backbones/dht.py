@@ -1,9 +1,8 @@
 """Makes a DHT network by name, and reads and writes its weights."""
 
-from contextlib import suppress
 from pathlib import Path
 
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
 
 from dht.core.errors import DHTError
@@ -12,7 +11,7 @@ from dht.models.backbones.compact import CompactDHT
 from dht.models.backbones.network import DHT
 from dht.models.backbones.paper import PaperDHT
 
-SHIPPED = {PRESETS[name]: Path(__file__).with_name(f"{name}.safetensors") for name in ("nano",)}
+SHIPPED = {PRESETS["nano"]: Path(__file__).with_name("nano.safetensors")}
 
 
 def build(arch: Architecture, num_classes: int = 0) -> DHT:
@@ -49,12 +48,12 @@ def backbone_bytes(model: DHT, metadata: dict[str, str] | None = None) -> bytes:
 
 
 def load_backbone(path: Path) -> DHT:
-    """Weights that `dht pretrain` wrote. Their shapes tell which preset they are for."""
-    with suppress(OSError, SafetensorError):
-        weights = load_file(path)
-        for arch in PRESETS.values():
-            with suppress(RuntimeError):
-                model = build(arch)
-                model.load_state_dict(weights)
-                return model
-    raise DHTError(f"{path} does not hold weights that `dht pretrain` wrote.")
+    """Weights that `dht pretrain` wrote."""
+    try:
+        with safe_open(path, "pt") as file:
+            preset = (file.metadata() or {}).get("preset", "nano")
+        model = build(architecture(preset))
+        model.load_state_dict(load_file(path))
+    except (OSError, SafetensorError, RuntimeError) as error:
+        raise DHTError(f"{path} does not hold weights that `dht pretrain` wrote.") from error
+    return model

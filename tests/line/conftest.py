@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+from running_station import _compiled, run, write  # noqa: F401
 from station import inspector, log, product  # noqa: F401
 
 from dht.line.inspector import Inspector

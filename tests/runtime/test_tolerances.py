@@ -1,12 +1,19 @@
 """The rule on made-up regions, under the shared model's thresholds."""
 
 import json
+from itertools import product
+from pathlib import Path
 
+import cv2
+import numpy as np
 import pytest
-from helpers import picture, save
+from helpers import SHAPE, picture, save
 
 import dht
+from dht.core.geometry import Roi
+from dht.data.decode import decode
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 SCRATCHES = {"classes": {"scratch": {"max_length": 2}, "pit": {"max_area": 1, "max_count": 3}}}
 LEFT = [(0, 0), (50, 0), (50, 96), (0, 96)]
 
@@ -74,6 +81,38 @@ def test_every_region_counts(decide):
 )
 def test_a_doubt_about_the_rest_keeps_a_tolerable_part_from_passing(decide, doubt):
     assert decide(SCRATCHES, region(), **doubt)[0] == "review"
+
+
+@pytest.mark.parametrize(("x", "decision"), [(21, "review"), (40, "pass"), (86, "pass")])
+def test_a_defect_that_the_region_of_interest_cuts_has_no_known_size(model, x, decision):
+    """The right edge is the image's own."""
+    height, width = SHAPE
+    roi = Roi(x=20, y=0, width=width - 20, height=height)
+    preprocessing = model.manifest.preprocessing.model_copy(update={"region": roi})
+    cropped = model.with_manifest(mm_per_px=0.1, preprocessing=preprocessing)
+    scores, _ = model.measure(picture("scratch", 700)[..., None], None, "latency", "f32")
+    changes = {"novelty": 0.5, "rest_score": -20, "nearby": [], "regions": [region(x=x)]}
+    rule = cropped.with_limits(tolerances=SCRATCHES).rule
+    assert rule.decide(scores.model_copy(update=changes))[0] == decision
+
+
+@pytest.mark.parametrize("depth", [-70, -40, 70])
+@pytest.mark.parametrize("shape", ["bar", "disc", "pits"])
+def test_a_large_defect_does_not_hide_beside_a_tolerated_one(shape, depth):
+    stain, mask = decode(FIXTURES / "stain.png")[..., 0], np.zeros((96, 96), np.uint8)
+    if shape == "bar":
+        mask[74:92, :86] = 1
+    elif shape == "disc":
+        cv2.circle(mask, (70, 72), 14, 1, -1)
+    else:
+        for y, x in product(range(8, 92, 10), (58, 68, 78)):
+            cv2.circle(mask, (x, y), 2, 1, -1)
+    both = (stain + depth * mask.astype(int)).clip(0, 255).astype(np.uint8)
+    one_stain = dht.load(FIXTURES / "format-3.dht", "onnxruntime")
+    zone = {"name": "label", "ignore": True, "polygon": [(0, 10), (52, 10), (52, 70), (0, 70)]}
+    for tolerant in (one_stain, one_stain.with_limits(tolerances={"zones": [zone]})):
+        assert tolerant.predict_one(stain).decision == "pass"
+        assert tolerant.predict_one(both).decision in ("review", "reject")
 
 
 def test_a_zone_is_ignored_only_for_what_lies_wholly_in_it(decide):

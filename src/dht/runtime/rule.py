@@ -4,6 +4,7 @@ derive from it."""
 import math
 from dataclasses import dataclass
 
+from dht.core.regions import Region
 from dht.core.result import ANOMALY, Decision
 from dht.runtime import acceptance
 from dht.runtime.manifest import Manifest, Scores
@@ -55,6 +56,7 @@ class Rule:
         self.good, self.mm_per_px = manifest.good, manifest.mm_per_px
         self.thresholds, self._on_the_image = manifest.thresholds[-1], _on_the_image(manifest)
         self.sides = {"height": manifest.sizes.height, "width": manifest.sizes.width}
+        self.roi = manifest.preprocessing.region
         self.tolerances = self.thresholds.limits.tolerances
         self.clauses = [*self._on_the_image, *_on_the_scores(manifest)]
 
@@ -89,6 +91,8 @@ class Rule:
             return decision, said
         if grade == acceptance.DOUBTFUL:
             return "review", f"{said}: too close to tell"
+        if any(self._is_cut(region, scores.image) for region in counted):
+            return "review", f"{said}, but it may go on outside the region of interest"
         limits, below = self.thresholds.limits, self.thresholds.rest_below
         named = [region for region in counted if region["label"] != ANOMALY]
         # What is ignored or untaught is unfamiliar by its nature.
@@ -102,6 +106,17 @@ class Rule:
         if below is None or scores.rest_score is None or not scores.rest_score < below:
             return "review", f"{said}, but the rest of the part is not surely good"
         return "pass", f"within tolerance: {said}"
+
+    def _is_cut(self, region: Region, image: dict[str, float]) -> bool:
+        """Whether it reaches an edge of the region of interest that has more image beyond it."""
+        if not (roi := self.roi):
+            return False
+        x0, y0, x1, y1 = region["box"]
+        right, bottom = roi.x + roi.width, roi.y + roi.height
+        gaps = x0 - roi.x, y0 - roi.y, right - x1, bottom - y1
+        beyond = roi.x, roi.y, image["width"] - right, image["height"] - bottom
+        pairs = zip(gaps, beyond, strict=True)
+        return any(gap <= region["length_error"] and more > 0 for gap, more in pairs)
 
 
 def _on_the_image(manifest: Manifest) -> list[Clause]:

@@ -1,5 +1,7 @@
 """Outlines a defect that nobody drew, by how its pixels stand out from those about it."""
 
+from statistics import NormalDist
+
 import cv2
 import numpy as np
 
@@ -30,9 +32,10 @@ def less_surroundings(pixels: np.ndarray, is_suspect: np.ndarray) -> np.ndarray:
     return pixels - usual.reshape(pixels.shape)
 
 
-def noise_of(strengths: np.ndarray) -> np.floating:
-    """A standard deviation, from absolute values of which up to a tenth are no noise."""
-    return np.partition(strengths, at := len(strengths) * 9 // 10)[at] / 1.645 + 1e-3
+def noise_of(strengths: np.ndarray, share: float = 0.9) -> np.floating:
+    """A standard deviation, from absolute values of which at least that share are noise."""
+    at, deviations = int(len(strengths) * share), NormalDist().inv_cdf((1 + share) / 2)
+    return np.partition(strengths, at)[at] / deviations + 1e-3
 
 
 def _contrast(apart: np.ndarray, is_suspect: np.ndarray) -> np.ndarray | None:

@@ -140,8 +140,10 @@ class Finder:
         ]
 
     def _rest_score(self) -> float:
-        is_rest = ~grown(self.is_covered, HALO)
-        anomaly = np.sort(np.r_[0, 0, self.outputs["anomaly_map"][is_rest]])[-2:].mean()
+        """A region warms the patches about it, but makes none hotter than itself."""
+        is_rest, anomalies = ~grown(self.is_covered, HALO), self.outputs["anomaly_map"]
+        is_hotter = anomalies > anomalies[self.is_covered].max(initial=1)
+        anomaly = np.sort(np.r_[0, 0, anomalies[is_rest | is_hotter]])[-2:].mean()
         drawn = sum((self.maps[name] for name in self.manifest.drawn_as), np.zeros(self.grid))
         return local_score(float(anomaly), float(drawn[is_rest].max(initial=0)))
 

@@ -10,6 +10,7 @@ from dht.runtime.regions.contrast import less_surroundings, noise_of
 RIM = 4  # pixels about a region that are its own
 LENGTH, DIRECTIONS = 15, 8  # of the lines that are looked for
 CLEAR = 5.5  # noise levels
+PLAIN = 0.5  # of the surroundings, at least. A large defect must not count as their noise
 NEAR = (HALO + 1) * PATCH
 
 
@@ -36,7 +37,8 @@ def beside(canvas: np.ndarray, is_found: np.ndarray) -> list[Blob]:
         contrast = np.zeros(is_own.shape, np.float32)
         for stroke in STROKES:
             strength = np.atleast_3d(np.abs(cv2.filter2D(apart, -1, stroke))).sum(2)
-            np.maximum(contrast, strength / noise_of(strength[~is_own]), out=contrast)
+            noise = noise_of(strength[~is_own], PLAIN)
+            np.maximum(contrast, strength / noise, out=contrast)
         for place, mask in pieces(is_near & (contrast > CLEAR)):
             found.append(Blob(within(place, window), mask - np.float32(0.5), mask, is_exact=True))
     return found

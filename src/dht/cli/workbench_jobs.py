@@ -58,8 +58,8 @@ def _train(task: Task) -> int:
     versions, outcome = Versions(task.root), pipeline.run(_dataset(task), task.options)
     held = HeldOutScores.of_training(task.root, outcome.validation, outcome.test, outcome.findings)
     model = outcome.model
-    for number in task.models:
-        model = carried_over(versions.model(number), model)
+    for newest in versions.all()[:1]:  # as it is now: limits can be tightened during a training
+        model = carried_over(versions.model(newest.number), model)
     with progress.busy("Saving the model"):
         return versions.add(model, held, task.by, "trained").number
 

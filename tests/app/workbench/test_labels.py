@@ -111,6 +111,21 @@ def test_a_class_keeps_its_key_and_spelling(folder, start):
     assert keys == [(1, "good", 0), (2, "score", 2), (3, "dent", 1)]
 
 
+def test_merging_a_class_into_good_leaves_other_defects_as_they_are(folder, start):
+    images(folder, "a.png", "b.png", "c.png")
+    app, crack = start(), BOX | {"label": "crack"}
+    stain = BOX | {"label": "stain"}
+    app.draw("a.png", stain, stain, crack)
+    app.draw("b.png", stain)
+    app.draw("c.png", crack, stain)
+    app.label("stain", "a.png")
+    app.label("crack", "c.png")
+    app.post("labels/rename", old="stain", new="good")
+    assert trained_on(folder) == {"a.png": "crack", "b.png": "good", "c.png": "crack"}
+    shapes = {name: app.get(f"images/{tile['id']}")["shapes"] for name, tile in app.tiles().items()}
+    assert shapes == {"a.png": [crack], "b.png": [], "c.png": [crack]}
+
+
 def test_labels_in_the_folder_are_taken_up_and_can_be_overruled(folder, start):
     images(folder, "train/a.png", "train/b.png", "test/c.png")
     listed = [{"id": n, "file_name": f"{name}.png"} for n, name in enumerate("abc")]

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from helpers import FIXTURES, encoded, picture, save, until, write_set
@@ -11,9 +12,11 @@ from helpers import FIXTURES, encoded, picture, save, until, write_set
 import dht
 from dht.app.workbench import comparing, held_out, jobs
 from dht.app.workbench.held_out import HeldOutScores
+from dht.app.workbench.jobs import Task
 from dht.app.workbench.judging import carried_over, judgement
 from dht.app.workbench.routes import train
 from dht.app.workbench.versions import Versions
+from dht.cli import workbench_jobs
 from dht.core.tolerances import Tolerance, Tolerances
 from dht.data.layouts import find_samples
 from dht.evaluation.comparison import Comparison
@@ -85,7 +88,21 @@ def test_a_new_model_keeps_the_limits_that_it_can_take(model):
     limits = old.manifest.thresholds[-1].limits
     assert carried_over(old, model).manifest.thresholds[-1].limits == limits
     kept = carried_over(old, dht.load(OLD)).manifest.thresholds[-1].limits  # which knows no pit
-    assert (kept.max_escape, kept.max_escape_of, bool(kept.tolerances)) == (0.005, {}, False)
+    heirs = {"stain": 0.001}  # its one new class may be the pit, renamed
+    assert (kept.max_escape, kept.max_escape_of, bool(kept.tolerances)) == (0.005, heirs, False)
+
+
+def test_limits_that_are_tightened_during_a_training_are_kept(app, monkeypatch, model):
+    limits, versions = app.get("models/1/limits")["limits"], app.bench.versions
+
+    def run(*_):
+        app.post("models/1/adjusted", limits=limits | {"max_escape": 0.001})
+        return SimpleNamespace(model=model, validation=None, test=None, findings=[])
+
+    monkeypatch.setattr("dht.training.pipeline.run", run)
+    monkeypatch.setattr(HeldOutScores, "of_training", lambda *_: versions._scores(1))
+    trained = workbench_jobs._train(Task(kind="train", root=app.bench.root))
+    assert app.get(f"models/{trained}/limits")["limits"]["max_escape"] == 0.001
 
 
 def test_a_comparison_leaves_out_what_either_was_trained_on(app, folder):

@@ -27,7 +27,7 @@ class Task(BaseModel):
     kind: Kind
     root: Path
     options: Options = Options.of()
-    models: list[int] = []  # the old and the new to compare, or one whose limits are carried over
+    models: list[int] = []  # the old and the new to compare
     by: str = ""
 
 

@@ -83,7 +83,18 @@ def with_limits(model: Model, limits: Limits) -> Model:
 def carried_over(old: Model, new: Model) -> Model:
     """The new model under the old one's limits, as far as it can take them."""
     limits = old.manifest.thresholds[-1].limits
-    own = {name: rate for name, rate in limits.max_escape_of.items() if match(name, new.classes)}
+    rates = {name: (match(name, new.classes), rate) for name, rate in limits.max_escape_of.items()}
+    own = {known: rate for known, rate in rates.values() if known}
+    for name, (known, rate) in rates.items():
+        if not known and rate < limits.max_escape:
+            # It may have been renamed or merged, and its parts must not pass more easily for that.
+            defects = [each for each in new.classes if each != new.good]
+            heirs = [each for each in defects if not match(each, old.classes)] or defects
+            own |= {each: min(rate, own.get(each, rate)) for each in heirs}
+            progress.note(
+                f"The class '{name}' was not carried over, so its escape limit now holds for: "
+                f"{', '.join(heirs) or 'no class'}."
+            )
     limits = limits.model_copy(update={"max_escape_of": own})
     try:
         return with_limits(new, limits)

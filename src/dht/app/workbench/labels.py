@@ -187,13 +187,19 @@ class Labels:
             rows = np.flatnonzero(state.codes == state.classes.index(old)).tolist()
             changed = self._relabelled(state, dict.fromkeys(rows, new))
             for row in range(len(state.codes)):
-                marks = changed[row].shapes if row in changed else state.annotations(row)
-                if match(old, (each.label for each in marks)):
-                    if new == state.good or is_good_name(new):
-                        marks = tuple(each for each in marks if key(each.label) != key(old))
-                    size = state.images.size(row)
-                    marks = as_outlines(_renamed(marks, old, new), size)
-                    changed[row] = Entry(new if row in changed else state.label(row), marks, size)
+                marks, label = state.annotations(row), new if row in changed else state.label(row)
+                if new == state.good or is_good_name(new):
+                    kept = tuple(each for each in marks if key(each.label) != key(old))
+                    if kept and row in changed:  # it has another defect, so it is not good
+                        label = label_of(kept)
+                    elif kept == marks:
+                        continue
+                else:
+                    kept = changed[row].shapes if row in changed else marks
+                    if not match(old, (each.label for each in kept)):
+                        continue
+                size = state.images.size(row)
+                changed[row] = Entry(label, as_outlines(_renamed(kept, old, new), size), size)
             self._step(f"Rename '{old}' to '{new}'", state, changed, by)
             if new not in state.places:
                 self._journal.forget(new)  # so that it takes the old name's key

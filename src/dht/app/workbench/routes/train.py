@@ -95,13 +95,13 @@ def train_routes(bench: Workbench) -> APIRouter:
         uses_answers = order.use_answers and log.inspections.count_corrected()
         if not (uses_answers or any(bench.labels.state.counts.values())):
             raise ConflictError("no image is labelled yet. Label some first.")
-        number, chosen = forerunner(), order.model_dump(include={*Settings.model_fields})
+        bench.line.live()  # so that the line's own model is among those whose limits are kept
+        chosen = order.model_dump(include={*Settings.model_fields})
         try:
             options = Options.of(**chosen, corrections=log.db.path if uses_answers else None)
         except DHTError as error:
             raise BadInputError(str(error)) from error
         task = Task(kind="train", root=bench.root, options=options, by=order.by)
-        task.models = [number] if number else []
         return bench.start(task).progress()
 
     @routes.delete("/jobs/{kind}", status_code=204)

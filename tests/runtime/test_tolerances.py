@@ -2,18 +2,16 @@
 
 import json
 from itertools import product
-from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
-from helpers import SHAPE, picture, save
+from helpers import FIXTURES, SHAPE, picture, save
 
 import dht
 from dht.core.geometry import Roi
 from dht.data.decode import decode
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
 SCRATCHES = {"classes": {"scratch": {"max_length": 2}, "pit": {"max_area": 1, "max_count": 3}}}
 LEFT = [(0, 0), (50, 0), (50, 96), (0, 96)]
 

@@ -12,7 +12,6 @@ from helpers import FIXTURES, encoded, picture, save, until, write_set
 import dht
 from dht.app.workbench import comparing, held_out, jobs
 from dht.app.workbench.held_out import HeldOutScores
-from dht.app.workbench.jobs import Task
 from dht.app.workbench.judging import carried_over, judgement
 from dht.app.workbench.routes import train
 from dht.app.workbench.versions import Versions
@@ -101,7 +100,7 @@ def test_limits_that_are_tightened_during_a_training_are_kept(app, monkeypatch, 
 
     monkeypatch.setattr("dht.training.pipeline.run", run)
     monkeypatch.setattr(HeldOutScores, "of_training", lambda *_: versions._scores(1))
-    trained = workbench_jobs._train(Task(kind="train", root=app.bench.root))
+    trained = workbench_jobs._train(jobs.Task(kind="train", root=app.bench.root))
     assert app.get(f"models/{trained}/limits")["limits"]["max_escape"] == 0.001
 
 

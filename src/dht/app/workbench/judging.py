@@ -83,13 +83,12 @@ def with_limits(model: Model, limits: Limits) -> Model:
 def carried_over(old: Model, new: Model) -> Model:
     """The new model under the old one's limits, as far as it can take them."""
     limits = old.manifest.thresholds[-1].limits
-    rates = {name: (match(name, new.classes), rate) for name, rate in limits.max_escape_of.items()}
-    own = {known: rate for known, rate in rates.values() if known}
-    for name, (known, rate) in rates.items():
-        if not known and rate < limits.max_escape:
-            # It may have been renamed or merged, and its parts must not pass more easily for that.
-            defects = [each for each in new.classes if each != new.good]
-            heirs = [each for each in defects if not match(each, old.classes)] or defects
+    rates, defects = limits.max_escape_of, [each for each in new.classes if each != new.good]
+    own = {known: rate for name, rate in rates.items() if (known := match(name, new.classes))}
+    # A class that is gone may have been renamed or merged. Its parts must not pass more easily.
+    heirs = [each for each in defects if not match(each, old.classes)] or defects
+    for name, rate in rates.items():
+        if rate < limits.max_escape and not match(name, new.classes):
             own |= {each: min(rate, own.get(each, rate)) for each in heirs}
             progress.note(
                 f"The class '{name}' was not carried over, so its escape limit now holds for: "

@@ -186,18 +186,17 @@ class Labels:
                 raise BadInputError(f"'{typed}' and '{old}' are taken for one name.")
             rows = np.flatnonzero(state.codes == state.classes.index(old)).tolist()
             changed = self._relabelled(state, dict.fromkeys(rows, new))
+            to_good = new == state.good or is_good_name(new)
             for row in range(len(state.codes)):
-                marks, label = state.annotations(row), new if row in changed else state.label(row)
-                if new == state.good or is_good_name(new):
-                    kept = tuple(each for each in marks if key(each.label) != key(old))
-                    if kept and row in changed:  # it has another defect, so it is not good
-                        label = label_of(kept)
-                    elif kept == marks:
-                        continue
+                was_old = row in changed
+                marks = changed[row].shapes if was_old and not to_good else state.annotations(row)
+                kept = tuple(each for each in marks if not to_good or key(each.label) != key(old))
+                if was_old and to_good and kept:  # it has another defect, so it is not good
+                    label: str | None = label_of(kept)
+                elif match(old, (each.label for each in marks)):
+                    label = new if was_old else state.label(row)
                 else:
-                    kept = changed[row].shapes if row in changed else marks
-                    if not match(old, (each.label for each in kept)):
-                        continue
+                    continue
                 size = state.images.size(row)
                 changed[row] = Entry(label, as_outlines(_renamed(kept, old, new), size), size)
             self._step(f"Rename '{old}' to '{new}'", state, changed, by)

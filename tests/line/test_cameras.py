@@ -157,9 +157,23 @@ def test_a_hardware_frame_counts_only_if_it_is_surely_the_parts(connect, device)
     assert camera.lost == 2
 
 
+@pytest.mark.parametrize("keys", [{}, {"early_ms": 200}, {"early_ms": 200, "timeout_ms": 50}])
+def test_a_missed_pulse_neither_shifts_the_frames_nor_stops_the_line(connect, device, keys):
+    """A sensor pulses the camera 0.1 s before each trigger, and misses part 2."""
+    camera = connect(driver="aravis", device="x", trigger="hardware", line="Line0", **keys)
+    cycle, start, requests = 0.6, time.perf_counter(), []
+    for part in range(1, 8):
+        time.sleep(max(0, start + part * cycle - time.perf_counter()))
+        device.send(*[part] * (part != 2))
+        time.sleep(0.1)
+        requests.append((part, camera.request(time.perf_counter(), cycle)))
+    shown = {part: each.wait().pixels for part, each in requests}
+    assert all(pixels is None or pixels.item() == part for part, pixels in shown.items())
+    assert not keys or any(shown[part] is not None for part in (4, 5, 6, 7))
+
+
 def test_early_ms_takes_one_frame_from_before_the_trigger_but_not_one_of_two(connect, device):
-    camera = connect(driver="aravis", device="x", trigger="hardware", line="Line0", early_ms=9000)
-    device.answer(camera, 1)
+    camera = connect(driver="aravis", device="x", trigger="hardware", line="Line0", early_ms=1000)
     device.send(2)
     assert take(camera).pixels.item() == 2
     device.send(3, 4)
@@ -236,6 +250,25 @@ def test_opencv_gives_rgb_and_refuses_a_frozen_picture(connect, tmp_path):
         live.grab(10).pixels()
         with pytest.raises(CameraError, match="frozen"):
             live.grab(10).pixels()
+
+
+def test_a_stream_that_froze_since_the_last_part_is_refused(connect, monkeypatch):
+    class Video:
+        shown, step = 0, 1
+        isOpened = release = lambda self: True
+
+        def read(self):
+            time.sleep(0.005)
+            Video.shown += Video.step
+            return True, np.full((2, 2), Video.shown)
+
+    monkeypatch.setattr(cv2, "VideoCapture", lambda *_: Video())
+    camera = connect(driver="opencv", device=0)
+    first = take(camera).pixels[0, 0]
+    until(lambda: Video.shown > first)
+    Video.step, frames = 0, camera.frames
+    until(lambda: camera.frames > frames + 5)
+    assert "frozen" in take(camera).error
 
 
 def test_a_replayed_folder_goes_round_and_names_a_broken_file(connect, tmp_path):

@@ -68,13 +68,14 @@ class Camera:
         self._requests: queue.SimpleQueue[Request] = queue.SimpleQueue()
         self._stop = threading.Event()
         self._number: int | None = None
-        self._arrived = self._emptied = self._checked = 0.0
+        self._arrived = self._emptied = self._checked = self._ready = 0.0
         self._unclaimed = -math.inf  # by when the last frame had come that no part took
         self._early: list[tuple[float, Frame]] = []  # each with a time before which it was not here
 
     def request(self, since: float, seconds: float) -> Request:
         """`seconds` is how long there is for it, unless the camera's own limit is shorter."""
-        limit = (self.settings.timeout_ms or math.inf) / 1000
+        # Where frames may come early, one that comes much later is the next part's.
+        limit = (self.settings.timeout_ms or self.settings.early_ms or math.inf) / 1000
         request = Request(self.name, since, since + min(seconds, limit))
         if trouble := self.trouble:
             request.answer.set_result(Picture(error=trouble))
@@ -121,10 +122,13 @@ class Camera:
             self._requests.get().answer.set_result(Picture(error=self.trouble))
         self._number, self._early = None, []
         self._arrived = self._checked = now()
-        self._emptied, self.trouble = -math.inf, None
+        self._emptied = -math.inf
+        self._recover()
         self.connections += 1
         logger.info("Camera '%s' is connected.", self.name)
         while not self._stop.is_set():
+            if now() >= self._ready:
+                self.trouble, self._ready = None, math.inf
             if self.on_picture:
                 if frame := self._grab(device, IDLE):
                     self.on_picture(self._picture(frame))
@@ -136,6 +140,11 @@ class Camera:
                 self._empty(device)
                 self._drop_early(now() - CHECK - self.settings.early_ms / 1000)
             self._check(device)
+
+    def _recover(self) -> None:
+        """A frame that was just dropped or missed may be the early one of a part that is yet to
+        be triggered. That part is refused, or it would wait for the next one's frame in turn."""
+        self._ready = now() + self.settings.early_ms / 1000
 
     def _next_request(self) -> Request | None:
         with suppress(queue.Empty):
@@ -202,7 +211,8 @@ class Camera:
                 raise CameraError("it was triggered, and sent no frame.")
             if self.settings.trigger == "software" and self._grab(device, ECHO):
                 raise CameraError("it sent two frames for one trigger.")
-            self._checked, self.trouble = now(), None
+            self._checked = self._unclaimed = now()
+            self._recover()
 
     def _take(self, device: Device, request: Request) -> Frame | None:
         settings = self.settings
@@ -227,14 +237,19 @@ class Camera:
         if len(early) == 1:
             return early[0][1]
         if early:
-            self.lose(len(early), "they all came for one part")
-            return Frame(None)
+            return self._refuse(len(early), "they all came for one part")
         frame = self._grab(device, request.until - now())
         # The frame that came nearer to the trigger was probably the part's.
         if frame and request.since - self._unclaimed < now() - request.since:
-            self.lose(1, "it may be the next part's. Raise early_ms, or trigger the camera later")
-            return Frame(None)
+            return self._refuse(
+                1, "it may be the next part's. Raise early_ms, or trigger the camera later"
+            )
         return frame
+
+    def _refuse(self, count: int, why: str) -> Frame:
+        self.lose(count, why)
+        self._unclaimed = self._arrived
+        return Frame(None)
 
     def _picture(self, frame: Frame) -> Picture:
         try:

@@ -37,11 +37,12 @@ class OpenCVDevice:
         self.is_file = not is_stream and (Path(str(device)).is_file() or "%" in str(device))
         pause = 1 / (video.get(cv2.CAP_PROP_FPS) or 25) if self.is_file else 0
         self._frames: queue.Queue[Frame] = queue.Queue(WAITING)
-        self._closed, self._last = threading.Event(), np.empty(0)
+        self._closed, self._last, self._skip = threading.Event(), np.empty(0), settings.skip
         self._reader = threading.Thread(target=self._read, args=[video, pause], daemon=True)
         self._reader.start()
 
     def _read(self, video: cv2.VideoCapture, pause: float) -> None:
+        previous, repeats = np.empty(0), 0
         try:
             for number in count(1):
                 time.sleep(pause)
@@ -51,15 +52,19 @@ class OpenCVDevice:
                 if self._frames.full():
                     with suppress(queue.Empty):
                         self._frames.get_nowait()
-                self._frames.put(Frame(partial(self._pixels, pixels), number))
+                previous, repeats = pixels, repeats + 1 if np.array_equal(pixels, previous) else 0
+                self._frames.put(Frame(partial(self._pixels, pixels, repeats), number))
         finally:
             video.release()
 
-    def _pixels(self, pixels: np.ndarray) -> np.ndarray:
-        """A stream that has frozen can go on repeating its last frame. No sensor does."""
+    def _pixels(self, pixels: np.ndarray, repeats: int) -> np.ndarray:
+        """A stream that has frozen can go on repeating its last frame. No sensor does.
+
+        With more `repeats` than frames are skipped, the picture is from before the trigger.
+        """
         last, self._last = self._last, pixels
-        if not self.is_file and np.array_equal(pixels, last):
-            raise CameraError("its picture is the same as the last one, so it may have frozen.")
+        if not self.is_file and (repeats > self._skip or np.array_equal(pixels, last)):
+            raise CameraError("its picture has not changed at all, so it may have frozen.")
         return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if pixels.shape[2:] == (3,) else pixels
 
     def trigger(self) -> None:

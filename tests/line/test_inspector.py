@@ -52,6 +52,7 @@ def test_golden_good_parts_must_pass_and_golden_defects_never(product, tmp_path,
     product.golden.mkdir()
     for label, content in samples.items():
         (product.golden / label).mkdir(exist_ok=True)
+        (product.golden / label / "Thumbs.db").touch()
         if content:
             (product.golden / label / "part.png").write_bytes(content)
     if cause:

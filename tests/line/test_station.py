@@ -11,9 +11,12 @@ from station import GOOD, MODEL, STAIN, column, pixels
 
 import dht
 from dht.data.decode import decode
+from dht.line.inspector import Inspector, refusal_of
 from dht.line.plc.handshake import Fault
 from dht.line.station import station as module
 from dht.store import database
+from dht.store.log import Log
+from dht.store.records import Tags
 
 
 def test_a_part_gets_the_worst_of_its_views_and_an_error_without_one(run, tmp_path):
@@ -174,3 +177,19 @@ def test_without_a_plc_each_frame_is_a_part_and_a_second_station_is_refused(run,
     assert column(station.log, "decision || view")[:2] == ["passtop", "rejecttop"]
     with pytest.raises(dht.DHTError, match="is running"):
         run(text)
+
+
+def test_a_products_only_view_needs_no_name_though_it_has_its_own_model(run, tmp_path):
+    save(tmp_path / "in" / "lid" / "a.png", pixels("good"))
+    station = run("[products.lid.views.top]\nmodel = 'plate.dht'\n[[folders]]\npath = 'in'\n")
+    assert until(lambda: column(station.log, "product || decision")) == ["lid/toppass"]
+
+
+def test_a_station_delivers_what_a_watcher_of_its_folder_left(run, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    with closing(Log(tmp_path / "inspections.sqlite")) as log:
+        number = Inspector(log).record(refusal_of("it was left", Tags())).id
+        log.deliveries.add(str(folder.resolve()), "results", number)
+    station = run(f"{PLATE}[[folders]]\npath = 'in'\n[outputs]\nresults = 'out.jsonl'\n")
+    until(lambda: not station.log.deliveries.backlogs())
+    assert "it was left" in (tmp_path / "out.jsonl").read_text()

@@ -77,6 +77,11 @@ def check(cli, tmp_path):
         (PLC, f"{PLC}\n[log]\npath = 'plate.dht'", "log.path would overwrite products.plate.model"),
         (PLC, f"{PLC}\n[outputs]\nwebhook = 'mes'", "outputs.webhook must start with http"),
         (PLC, f"{PLC}\n[[folders]]\npath = 'images'\nproduct = 'b'", "folders[1].product is not"),
+        (
+            PLC,
+            f"{PLC}\n[[folders]]\npath = 'images'\n[[folders]]\npath = '.'\nsort = 'images'",
+            "folders[1].path is folders[2].sort",
+        ),
         (PLC, f"{PLC}\n[web]\nhost = '0.0.0.0'", "needs a token"),
         ("[plc]", "[plc", "line 8"),
     ],

@@ -33,7 +33,7 @@ def _check_nothing_is_left_out(golden: Path, samples: list[Sample]) -> None:
     for path in sorted(golden.iterdir()) if is_in_folders else ():
         if is_clutter(path.name):
             continue
-        if path.is_dir() and not any(walk(path)):
+        if path.is_dir() and not any(map(is_image, walk(path))):
             raise DHTError(f"{path} is empty. Put its images back, or remove it.")
         if path.is_file() and is_image(path):
             raise DHTError(f"{path} has no label. Move it into its class's folder.")

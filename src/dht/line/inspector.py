@@ -115,9 +115,14 @@ class Inspector:
     def model(self, *names: str, view: str | None = None) -> LiveModel:
         """The one that goes by all of `names`, each a product's name or a model's hash."""
         live = [product.live for product in self.products]
-        own = {f"{name}/{view}" for name in names if view in self.views.get(name, ())}
-        own &= {each.product for each in live}
-        wanted = {f"{name}/{view}" if f"{name}/{view}" in own else name for name in names}
+
+        def in_service(name: str) -> str:
+            """The view's own model, where it has one. A product's only view need not be named."""
+            views = self.views.get(name, ())
+            own = f"{name}/{views[0] if len(views) == 1 else view}"
+            return own if any(each.product == own for each in live) else name
+
+        wanted = set(map(in_service, names))
         found = [each for each in live if wanted <= {each.product, each.model.hash}]
         if len(found) == 1:
             views = self.views.get(found[0].product, ())

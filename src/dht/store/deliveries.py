@@ -27,6 +27,10 @@ class Deliveries:
             "INSERT OR IGNORE INTO deliveries VALUES (?, ?, ?, NULL)", source, sink, number
         )
 
+    def hand_over(self, source: str, sink: str, heir: str) -> None:
+        statement = "UPDATE OR REPLACE deliveries SET source = ? WHERE source = ? AND sink = ?"
+        self.db.write(statement, heir, source, sink)
+
     def pending(self, source: str, sink: str) -> Iterator[tuple[int, str | None]]:
         """Each inspection's id, oldest first, with the progress that was saved for it."""
         query = (

@@ -187,6 +187,8 @@ class StationFile(Table):
         for (key, one), (other_key, other) in permutations(folders.items(), 2):
             if one.path.resolve().is_relative_to(other.path.resolve()):
                 yield f"{key}.path lies within {other_key}.path."
+            if other.sort and one.path.resolve() == other.sort.resolve():
+                yield f"{key}.path is {other_key}.sort, whose images have their results."
 
 
 def refuse(path: Path, mistakes: list[str]) -> None:

@@ -159,6 +159,8 @@ def opened(path: Path, file: StationFile) -> Iterator[Station]:
         accounts = [FileAccount(log.db, folder.path) for folder in file.folders]
         for folder, account in zip(file.folders, accounts, strict=True):
             stack.enter_context(account.claimed())
+            for sink in sinks:  # what `dht watch` left there
+                log.deliveries.hand_over(account.source, sink.name, STATION + file.name)
             if folder.sort:
                 couriers.append(Courier(log, account.source, Sorter(log, account, folder.sort)))
         modes: Modes = ("latency",) if cameras and not file.folders else BOTH

@@ -42,6 +42,9 @@ def train(
     corrections: Annotated[
         Path | None, Option(description="Also learn from this log's reviews.")
     ] = None,
+    product: Annotated[
+        list[str] | None, Option(description="Whose reviews, if the log has several. Repeatable.")
+    ] = None,
     compare: Annotated[Path | None, Option(description="An older model to compare with.")] = None,
     report: Annotated[
         Path | None, Option(description="The HTML report; by default beside the model.")
@@ -65,10 +68,12 @@ def train(
     device: options.Device = "auto",
 ) -> None:
     """Train on good parts, and on any labelled defects."""
+    if product and not corrections:
+        raise DHTError("--product chooses among a log's answers. Name the log with --corrections.")
     if corrections and not compare:
         from dht.store.corrections import model_in_service
 
-        compare = model_in_service(corrections) or (out if out.is_file() else None)
+        compare = model_in_service(corrections, product or ()) or (out if out.is_file() else None)
     train_and_report(
         *(data, out, None if no_report else report or out.with_suffix(".report.html"), compare),
         **options.limits(max_escape, max_overkill),
@@ -77,7 +82,7 @@ def train(
         test_fraction=test_fraction, mm_per_px=mm_per_px,
         min_defect_px=min_defect_px, roi=roi, size=size, corrections=corrections, task=task,
         weights=weights, from_scratch=from_scratch, preset=preset, attention=attention, norm=norm,
-        epochs=epochs, seed=seed, device=device,
+        products=product or (), epochs=epochs, seed=seed, device=device,
     )  # fmt: skip
 
 

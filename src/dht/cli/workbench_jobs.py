@@ -67,7 +67,8 @@ def _train(task: Task) -> int:
 def _compare(task: Task) -> None:
     versions, (old, new) = Versions(task.root), task.models
     log = task.options.corrections
-    samples = one_spelling([*_dataset(task).samples, *(corrections(log) if log else ())])
+    answered = corrections(log, task.options.products) if log else ()
+    samples = one_spelling([*_dataset(task).samples, *answered])
     result = comparing.compare(versions, old, new, samples).model_dump_json()
     storage.write(versions.file(new).with_name(comparing.file_name(old)), result.encode())
 

@@ -1,5 +1,6 @@
 """What a user may ask of training. None of it needs to be set."""
 
+from operator import not_
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,6 +19,7 @@ class Options(Frozen):
     good_only: bool = False
     test_fraction: float | None = Field(None, gt=0, lt=1)
     corrections: Path | None = None  # an inspection log
+    products: tuple[str, ...] = Field((), exclude_if=not_)  # whose answers in it count
     roi: Roi | None = None
     seed: int = Field(0, ge=0, lt=2**32)
     # Input

@@ -4,7 +4,7 @@ import hashlib
 import os
 import sqlite3
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -38,7 +38,22 @@ def _reading(path: Path) -> Iterator[Log]:
         yield stack.enter_context(closing(Log(path)))
 
 
-def corrections(path: Path) -> list[Sample]:
+def _chosen(log: Log, path: Path, products: Sequence[str]) -> Sequence[str]:
+    """One product's answers would teach another's model that a wrong part is good."""
+    answered = log.inspections.corrected_products()
+    listed = ", ".join(f"'{name}'" for name in answered)
+    if unknown := [name for name in products if name not in answered]:
+        others = f" It has some for {listed}." * bool(answered)
+        raise DHTError(f"{path} has no answer for the product '{unknown[0]}'.{others}")
+    if not products and len(answered) > 1:
+        raise DHTError(
+            f"{path} has answers for several products: {listed}. "
+            "Name each that this model is for with --product."
+        )
+    return products or answered
+
+
+def corrections(path: Path, products: Sequence[str] = ()) -> list[Sample]:
     """The images labelled in review, as files in the cache. A picture's last label counts,
     and the latest answers come last.
 
@@ -46,7 +61,10 @@ def corrections(path: Path) -> list[Sample]:
     """
     samples: dict[str, Sample] = {}
     with _reading(path) as log:
+        chosen = _chosen(log, path, products)
         for inspection in log.inspections.corrected():
+            if inspection.product and inspection.product not in chosen:  # schema 1 named none
+                continue
             answer, label = standing(log.answers.of(inspection.id)), inspection.correction
             if label and (image := log.images.get(inspection.id)):
                 digest, tags = hashlib.sha256(image.content).hexdigest()[:20], inspection.tags
@@ -69,8 +87,8 @@ def _drawn(answer: Answer | None, label: str) -> tuple[Annotation, ...]:
     return tuple(map(annotation, answer.outlines)) if answer else ()
 
 
-def model_in_service(path: Path) -> Path | None:
-    """The file of the model that last went into service on this log, if it is still there."""
+def model_in_service(path: Path, products: Sequence[str] = ()) -> Path | None:
+    """The file of the model that last went into service for them, if it is still there."""
     with _reading(path) as log:
-        release = log.releases.last()
+        release = log.releases.last(_chosen(log, path, products))
     return Path(release.path) if release and os.access(release.path, os.R_OK) else None

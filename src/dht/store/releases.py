@@ -1,5 +1,6 @@
 """Which model went into service, and when."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from dht.store.database import Database
@@ -34,12 +35,12 @@ class Releases:
         )
         return [Release(*row) for row in self.db.rows(query, product)]
 
-    def last(self) -> Release | None:
+    def last(self, products: Collection[str] = ()) -> Release | None:
+        """Of these products, or else of any."""
         rows = self.db.rows(
-            "SELECT time, product, model, path FROM releases WHERE role = 'live' "
-            "ORDER BY id DESC LIMIT 1"
+            "SELECT time, product, model, path FROM releases WHERE role = 'live' ORDER BY id DESC"
         )
-        return Release(*rows[0]) if rows else None
+        return next((Release(*row) for row in rows if not products or row[1] in products), None)
 
     def changes(self, start: str, end: str, product: str | None = None) -> list[ModelChange]:
         """When one model took another's place, oldest first. A restart is no change."""

@@ -42,13 +42,13 @@ def _spelling(label: str, classes: list[str], good: str | None) -> str:
     return match(label, classes) or (good if good and good_class([label]) else label)
 
 
-def _with_corrections(pictures: list[Picture], log: Path, good: str | None) -> list[Picture]:
+def _with_corrections(pictures: list[Picture], log: Path, options: Options) -> list[Picture]:
     """An answer given in review replaces the label of the same picture, or adds the picture."""
-    answered, broken = survey(corrections(log))
+    answered, broken = survey(corrections(log, options.products))
     if broken:
         raise DHTError(f"an image in {log} cannot be read: {broken[0]}")
     classes = sorted({picture.sample.label for picture in pictures})
-    good = good_class(classes, good) if classes else None
+    good = good_class(classes, options.good) if classes else None
     latest = {picture.digest: picture for picture in answered}
     known = {picture.digest for picture in pictures}
     added = [picture for digest, picture in latest.items() if digest not in known]
@@ -69,7 +69,7 @@ def _with_corrections(pictures: list[Picture], log: Path, good: str | None) -> l
 def take_in(dataset: Dataset, options: Options) -> Intake:
     pictures, broken = survey(dataset.samples)
     if options.corrections:
-        pictures = _with_corrections(pictures, options.corrections, options.good)
+        pictures = _with_corrections(pictures, options.corrections, options)
     pictures.sort(
         key=lambda p: (p.digest, p.sample.label)
     )  # so that names and order decide nothing

@@ -217,7 +217,7 @@ def _settings(search: _Search, dataset: Dataset, intake: Intake, options: Option
         ],
     )
     return Settings(
-        options=options,
+        options=options.model_copy(update={"products": ()}),  # no part of the model's format
         data=data,
         torch=str(torch.__version__),
         parameters=parameters,

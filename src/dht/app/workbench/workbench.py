@@ -60,6 +60,12 @@ class Workbench:
             self._browser = Browser(state, known, suggest(known, state.codes))
             return self._browser
 
+    def answers(self) -> dict[str, object]:
+        """The options that take answers from the log: the line's own, if it is among several."""
+        log, own = self.inspector.log, self.line.path.stem
+        products = [own] if own in log.inspections.corrected_products() else []
+        return {"corrections": log.db.path, "products": products}
+
     def start(self, task: Task) -> Job:
         with self._starting:
             if (running := self.jobs.get(task.kind)) and running.is_running:

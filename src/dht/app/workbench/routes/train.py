@@ -98,7 +98,7 @@ def train_routes(bench: Workbench) -> APIRouter:
         bench.line.live()  # so that the line's own model is among those whose limits are kept
         chosen = order.model_dump(include={*Settings.model_fields})
         try:
-            options = Options.of(**chosen, corrections=log.db.path if uses_answers else None)
+            options = Options.of(**chosen, **bench.answers() if uses_answers else {})
         except DHTError as error:
             raise BadInputError(str(error)) from error
         task = Task(kind="train", root=bench.root, options=options, by=order.by)

@@ -133,6 +133,18 @@ def test_damaged_files_in_the_cache_are_computed_again(data):
     )
 
 
+def test_the_backbone_is_traced_once_unless_its_cached_graph_is_damaged(
+    data, tmp_path, monkeypatch
+):
+    traces = iter([b"first", b"second"])
+    monkeypatch.setenv("DHT_CACHE", str(tmp_path))
+    monkeypatch.setattr("dht.training.features.trace", lambda *_: next(traces))
+    assert [features_of(data)[0].graph for _ in range(2)] == [b"first"] * 2
+    (path,) = tmp_path.glob("*/graphs/*")
+    path.write_bytes(path.read_bytes()[:-1])
+    assert features_of(data)[0].graph == b"second"
+
+
 def test_a_fold_is_standardized_without_the_images_that_it_validates_on(data):
     source, labelled = features_of(data)
     source.compute(labelled.pictures)

@@ -1,5 +1,6 @@
 """Writing files so that a crash never leaves half of one, and the cache folder."""
 
+import hashlib
 import os
 import secrets
 import tempfile
@@ -129,6 +130,25 @@ def cache_folder() -> Path:
     except OSError:
         return Path(_throwaway().name)
     return folder
+
+
+def _entry(kind: str, key: object) -> Path:
+    return cache_folder() / kind / hashlib.sha256(repr(key).encode()).hexdigest()
+
+
+def cached(kind: str, key: object) -> bytes | None:
+    """What `keep` was given, unless it is gone or damaged."""
+    with suppress(OSError):
+        stored = _entry(kind, key).read_bytes()
+        if hashlib.sha256(content := stored[32:]).digest() == stored[:32]:
+            return content
+    return None
+
+
+def keep(kind: str, key: object, content: bytes) -> None:
+    """In the cache, if there is room."""
+    with suppress(DHTError), atomic(_entry(kind, key), durable=False) as file:
+        file.writelines((hashlib.sha256(content).digest(), content))
 
 
 def trim_cache(limit: int = CACHE_BYTES) -> None:

@@ -1,7 +1,6 @@
 """Runs an ONNX graph under OpenVINO or ONNX Runtime, without telemetry."""
 
 import ctypes
-import hashlib
 import importlib.util
 import io
 import os
@@ -159,22 +158,17 @@ def _under_openvino(graph: bytes, mode: Mode, digest: str | None, precision: Pre
         "INFERENCE_NUM_THREADS": str(cores()),
         "ENABLE_CPU_PINNING": False,  # a line's PC runs other programs too
     }
-    compiled, path = None, None
-    if digest:
-        key = digest, settings, openvino().__version__, core.get_property("CPU", "FULL_DEVICE_NAME")
-        path = storage.cache_folder() / "engines" / hashlib.sha256(repr(key).encode()).hexdigest()
-        with suppress(OSError, RuntimeError):  # absent or damaged: compile it again
-            stored = path.read_bytes()
-            if hashlib.sha256(blob := stored[32:]).digest() == stored[:32]:
-                compiled = core.import_model(io.BytesIO(blob), "CPU", settings)
+    key = digest, settings, openvino().__version__, core.get_property("CPU", "FULL_DEVICE_NAME")
+    compiled = None
+    if digest and (blob := storage.cached("engines", key)):
+        with suppress(RuntimeError):  # then it is compiled again
+            compiled = core.import_model(io.BytesIO(blob), "CPU", settings)
     if compiled is None:
         model = core.read_model(checked(graph))
         model.reshape([1, *(side.get_length() for side in list(model.input().partial_shape)[1:])])
         compiled = core.compile_model(model, "CPU", settings)
-        if path:
-            blob = compiled.export_model().getvalue()
-            with suppress(DHTError), storage.atomic(path, durable=False) as file:
-                file.writelines((hashlib.sha256(blob).digest(), blob))
+        if digest:
+            storage.keep("engines", key, compiled.export_model().getvalue())
     idle: list[Any] = []  # requests; a list's pop and append are atomic
 
     def run(x: np.ndarray) -> list[np.ndarray]:

@@ -30,7 +30,6 @@ from dht.training.labelled import ChangedPicture, WarpedPicture
 
 GPU_BATCH_PIXELS = 64 * 224 * 224
 CHUNK_CELLS = 1024
-_graphs: dict[tuple[str, tuple[int, int, int]], bytes] = {}  # the last few traced
 
 
 def canvas_of(picture: Picture, preprocessing: Preprocessing) -> np.ndarray:
@@ -70,15 +69,12 @@ class Features:
     def graph(self) -> bytes:
         weights = save({k: v.contiguous() for k, v in self.backbone.state_dict().items()})
         identity = hashlib.sha256(weights + repr(self.extractor).encode()).hexdigest()
-        key = (
-            f"{identity} {self.dim} {getattr(self.backbone, 'arch', '')}",
-            self.preprocessing.tile_shape,
-        )
-        if key not in _graphs:
-            for stale in list(_graphs)[:-5]:
-                del _graphs[stale]
-            _graphs[key] = trace(self.extractor, (1, *key[1]), "tile", ["cells"])
-        return _graphs[key]
+        arch, shape = getattr(self.backbone, "arch", None), self.preprocessing.tile_shape
+        key = __version__, torch.__version__, identity, self.dim, arch, shape
+        if not (graph := storage.cached("graphs", key)):
+            graph = trace(self.extractor, (1, *shape), "tile", ["cells"])
+            storage.keep("graphs", key, graph)
+        return graph
 
     @cached_property
     def digest(self) -> str:

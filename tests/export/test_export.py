@@ -44,6 +44,16 @@ def test_large_images_are_checked_briefly_unless_they_are_named(model, data, tmp
     assert export(model, tmp_path / "m.onnx", [str(named)]) == len(list(named.iterdir())) > 2
 
 
+def test_a_moved_defect_score_fails_the_check_though_the_probabilities_stand(model):
+    ours = model.predict_one(picture("good", 700))
+    theirs = vars(ours) | {
+        "probabilities": np.array([*ours.probabilities.values()]),
+        "decision": DECISIONS.index(ours.decision),
+    }
+    assert check._difference(ours, theirs, 0.25) is None
+    assert "scores" in check._difference(ours, theirs | {"defect_score": 9}, 0.25)
+
+
 def test_tiles_a_region_colour_and_16_bits_are_inside_the_graph(tmp_path):
     def make(label, index):
         grey = picture({"划痕": "stain"}.get(label, label), index, (200, 3000)).astype(np.uint16)

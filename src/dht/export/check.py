@@ -8,6 +8,7 @@ import numpy as np
 
 from dht.core import progress
 from dht.core.errors import DHTError, ImageError
+from dht.core.presets import ANOMALY_SLOPE
 from dht.core.result import DECISIONS, Prediction
 from dht.data.decode import decode
 from dht.data.preprocess import LUMA
@@ -17,7 +18,7 @@ from dht.runtime.model import Model
 
 type Outputs = dict[str, np.ndarray]
 type Runner = Callable[[np.ndarray], Outputs]
-COMPARED = "probabilities", "novelty", "decision"
+COMPARED = "probabilities", "defect_score", "novelty", "decision"
 TOLERANCE = {False: 0.002, True: 0.25}  # of a probability, and of novelty; by INT8 or not
 LARGE = 2e6  # canvas pixels, from which two probes of one size are enough
 LEAST_FAMILIAR = 10  # images that an INT8 graph must be checked on
@@ -75,6 +76,8 @@ def _difference(ours: Prediction, theirs: Outputs, tolerance: float) -> str | No
     gap = abs(theirs["novelty"] - novelty) / max(novelty, 1)
     if is_familiar or tolerance < 0.1:
         gap = max(gap, np.abs(theirs["probabilities"] - probabilities).max())
+        if (score := ours.defect_score) is not None:  # in log odds, which do not saturate
+            gap = max(gap, abs(theirs["defect_score"] - score) / max(abs(score), ANOMALY_SLOPE))
     return None if gap <= tolerance else f"is {gap:.3f} from the model's scores"
 
 

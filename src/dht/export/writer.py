@@ -28,10 +28,11 @@ CALIBRATION_TILES = 100
 
 def _some(model: Model, paths: Sequence[str], *, is_int8: bool) -> list[str]:
     """Evenly through the named images, or else the training data if it is still there."""
-    found = list(find_images(paths))
+    found, options = list(find_images(paths)), model.manifest.settings.options
     if not paths and (source := model.manifest.settings.data.source):
         with suppress(DHTError, OSError):
-            found = [str(sample.path) for sample in find_samples(source).samples]
+            dataset = find_samples(source, options.task, options.good_only, options.good)
+            found = [str(sample.path) for sample in dataset.samples]
     canvas = model.manifest.preprocessing
     least, pixels = THOROUGH if paths or is_int8 else BRIEF
     most = max(least, min(MAX_CHECKED, int(pixels / (canvas.height * canvas.width))))

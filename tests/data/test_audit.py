@@ -65,6 +65,20 @@ def test_exposures_of_one_part_stay_on_one_side(tmp_path):
     assert not set(truth[held]) & set(truth[~held])
 
 
+@pytest.mark.parametrize("shots", [[2], [12], [4, 3]])
+def test_a_few_defects_that_were_shot_again_are_still_few(tmp_path, shots):
+    owners = np.repeat(range(len(shots)), shots)
+
+    def shot(label, index):
+        part = picture(label, index if label == "good" else owners[index])
+        noise = np.random.default_rng(index).normal(0, 1, part.shape)
+        return (part * (0.9 + index % 5 / 25) + noise).clip(0, 255).astype(np.uint8)
+
+    write_set(tmp_path, {"good": 20, "scratch": len(owners)}, shot)
+    pictures, _ = survey(find_samples(tmp_path).samples)
+    assert len(set(copies.parts(pictures))) == 20 + len(shots)
+
+
 def test_parts_in_a_fixture_are_not_one_part(tmp_path):
     def ring(label, index):
         return cv2.circle(picture(label, index), (48, 48), 30, 10, 9)

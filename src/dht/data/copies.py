@@ -14,6 +14,7 @@ NEAR = 0.6  # the correlation of two fingerprints from which they show one part
 SAME_GRAIN, SURE_GRAIN = 0.08, 0.85  # twice what chance gives; more than a fixture gives
 OVER_USUAL = 2
 SHOTS = 12  # of one part; pictures further down the list of the most alike are other parts
+TO_COMPARE = SHOTS + 4  # pictures, from which some are surely of other parts
 SHARED_PATTERNS = 16
 NEIGHBOURS = 8  # kept for each picture, which bounds the work where all look alike
 type Pairs = tuple[np.ndarray, np.ndarray, np.ndarray]  # one picture, another, their correlation
@@ -72,7 +73,7 @@ def _confirmed(
     """
     usual = np.zeros(len(prints))
     ends = np.union1d(one, other).astype(int)
-    for start in range(0, len(ends) if len(prints) >= SHOTS + 4 else 0, 512):
+    for start in range(0, len(ends) if len(prints) >= TO_COMPARE else 0, 512):
         rows = ends[start : start + 512]
         ranks = range(SHOTS + 1, SHOTS + 4)
         peers = np.argpartition(-prints[rows] @ prints.T, ranks, axis=1)[:, ranks]
@@ -133,7 +134,8 @@ def parts(pictures: Sequence[Picture]) -> np.ndarray:
             one, other, alikeness = near_pairs(prints[labels == label])
             rows = np.flatnonzero(labels == label)
             alikeness *= _confirmed(grains, prints, rows[one], rows[other])
-            largest = max(len(members) / 4, min(12, len(members) / 2))
+            # A small class may be one part, where other pictures show what a fixture gives.
+            largest = max(len(members) / 4, SHOTS if len(loose) >= TO_COMPARE else len(members) / 2)
             for least in (NEAR, 0.7, 0.8, 0.9, 0.97):
                 near = alikeness > least
                 if np.bincount(_clusters(len(members), one[near], other[near])).max() <= largest:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from dht.runtime.model import Model, load
     from dht.training.pipeline import train
 
-__version__ = "0.5.1"
+__version__ = "0.6.0"
 __all__ = ["DHTError", "Model", "Prediction", "create_model", "evaluate", "load", "train"]
 _HOMES = {
     "create_model": "models.backbones.dht",

@@ -125,6 +125,42 @@ def test_ten_small_parts_are_not_learnt_by_heart_and_a_bad_one_stands_out(tmp_pa
     assert fresh > outlook(model.manifest).good_passed - 0.2 and fresh > 0.6
 
 
+def test_one_unlit_frame_among_the_good_lets_no_dark_or_faint_fault_pass(tmp_path):
+    def unlit(seed):
+        return np.random.default_rng(seed).normal(4, 1, (96, 96)).clip(0).astype(np.uint8)
+
+    write_set(tmp_path, {"parts": 30}, lambda _, seed: picture("good", seed))
+    save(tmp_path / "parts/unlit.png", unlit(0))
+    model = dht.train(tmp_path / "parts", good_only=True)
+    dim = [picture("good", 100 + seed) // 2 for seed in range(5)]
+    results = model.predict([*map(unlit, range(1, 6)), *dim])
+    assert {(each.decision, each.reason) for each in results} == {
+        ("review", "darker than training")
+    }
+    assert min(min(each.anomaly_score, each.novelty) for each in results[:5]) > 1
+    held_out = sorted(each.scores.anomaly_score for each in model.manifest.held_out)
+    assert held_out[-1] > 2 and held_out[-2] > 0.5
+    assert export(model, tmp_path / "m.onnx") == 31
+
+
+def test_camera_changes_do_not_move_a_small_region_off_its_part(tmp_path):
+    def framed(part):
+        return np.pad(part, ((1200, 0), (1600, 0)), "wrap")
+
+    write_set(tmp_path, {"good": 20}, lambda _, seed: framed(casting(seed)), suffix=".bmp")
+    model = dht.train(tmp_path, roi="1600,1200,160,160")
+    assert passed(model, map(framed, NEW[:20])) >= 0.7
+    assert passed(model, (framed(casting(700 + seed, HOLES[:2])) for seed in range(10))) == 0
+
+
+def test_a_turn_keeps_a_long_strips_ends_in_view():
+    strip = np.zeros((100, 3000, 1), np.uint8)
+    strip[49:51] = 255
+    assert [abs(camera.moved(strip, 0, 0, 3)[:, x].argmax() - 50) for x in (9, -9)] == [
+        pytest.approx(10, abs=2)
+    ] * 2
+
+
 def test_good_only_never_learns_from_defects(tmp_path):
     write_set(tmp_path / "train", {"good": 3})
     write_set(tmp_path / "test", {"good": 1, "pit": 2}, start=9)

@@ -59,7 +59,7 @@ def test_a_5_pixel_pit_in_4000_by_3000(tmp_path):
 def test_defects_on_a_seam_and_in_the_last_row_of_8003_by_1997(tmp_path):
     shape = 1997, 8003
     make = large(shape, np.random.default_rng(0).integers(0, (7990, 1990), (50, 2)))
-    model, _ = learnt(tmp_path, {"good": 5, "pit": 5}, make, ".bmp", tested=1, min_defect_px=5)
+    model, _ = learnt(tmp_path, {"good": 5, "pit": 5}, make, ".bmp", tested=1, size=2400)
     canvas = model.manifest.preprocessing
     *_, (rows, cols) = list(canvas.tiles())[-1]
     seam = (
@@ -71,6 +71,11 @@ def test_defects_on_a_seam_and_in_the_last_row_of_8003_by_1997(tmp_path):
         result = model.predict_one(large(shape, [place])("pit", 77))
         assert (result.label, result.decision != "pass") == ("pit", True)
         assert np.hypot(result.peak["x"] - place[0], result.peak["y"] - place[1]) < 64
+
+
+def test_the_smallest_defect_keeps_three_pixels(tmp_path):
+    write_set(tmp_path, {"good": 3}, lambda _, index: noise(index, (768, 768)))
+    assert dht.train(tmp_path, min_defect_px=4.5).manifest.preprocessing.size == (512, 512)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from helpers import picture, write_set
 
 import dht
 from dht.core.options import Options
+from dht.core.records import GradientRun
 from dht.data.layouts import find_samples
 from dht.training import augment, supervised
 from dht.training.estimators.anomaly import can_fit
@@ -109,6 +110,18 @@ def test_the_fold_that_judges_fine_tuning_plays_no_part_in_it(hard, monkeypatch)
     supervised.fine_tune(hard, Options(effort="balanced", epochs=1), None)
     judges = hard.labelled.parts[hard.labelled.held[:, 0]]
     assert len(judges) and not set(judges) & set(seen[0].parts)
+
+
+def test_a_class_that_the_one_fold_lacks_still_bounds_what_passes(tmp_path, monkeypatch):
+    def tuned(fit, *_):
+        stains = fit.labelled.held[fit.labelled.labels == 2]
+        one = fit.labelled.only_fold(stains.any(0).argmin())
+        return fit_heads(fit.features, one), GradientRun()
+
+    monkeypatch.setattr(supervised, "fine_tune", tuned)
+    write_set(tmp_path, {"good": 10, "pit": 10, "stain": 2})
+    model = dht.train(tmp_path, effort="balanced", size=96)
+    assert model.manifest.least_lone_defect > model.manifest.thresholds[-1].pass_below
 
 
 def holes(label, index):

@@ -1,5 +1,6 @@
 """Ordinary changes of a camera, simulated on decoded pixels. A model must not mind them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +9,7 @@ import cv2
 import numpy as np
 
 LIGHT, BLUR, NOISE, QUALITY, SHIFT, TURN = 0.15, 0.7, 3 / 255, 75, 0.02, 3.0
+SWING = 0.1  # of a long strip's width: the most that a turn moves its ends
 
 
 def like(changed: np.ndarray, pixels: np.ndarray) -> np.ndarray:
@@ -50,6 +52,8 @@ def moved(
 ) -> np.ndarray:
     """Shifts are shares of the sides. What comes into view repeats or mirrors the edge."""
     height, width = pixels.shape[:2]
+    most = math.degrees(2 * SWING * min(height, width) / max(height, width))
+    degrees = min(max(degrees, -most), most)
     matrix = cv2.getRotationMatrix2D(((width - 1) / 2, (height - 1) / 2), degrees, 1)
     matrix[:, 2] += round(across * width), round(down * height)
     border = cv2.BORDER_REFLECT if mirror else cv2.BORDER_REPLICATE

@@ -1,6 +1,6 @@
 """From decoded pixels to what the network sees. Training, prediction and export all follow it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Annotated, Literal, Self
 
@@ -78,6 +78,14 @@ class Preprocessing(Frozen):
             pixels = pixels[region.slices]
         with within_memory(name):
             return self._resized(pixels)
+
+    def changed(self, pixels: np.ndarray, change: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Only what the canvas shows. A turn of the whole image would empty a small region."""
+        if not self.region:
+            return change(pixels)
+        pixels = pixels.copy()
+        pixels[self.region.slices] = change(pixels[self.region.slices].copy())
+        return pixels
 
     def _resized(self, pixels: np.ndarray) -> np.ndarray:
         x: np.ndarray = pixels.astype(np.float32)

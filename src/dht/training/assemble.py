@@ -19,19 +19,16 @@ from dht.runtime.manifest import HeldOut, Limits, Manifest, Network, Scores, Thr
 from dht.runtime.model import Model
 from dht.runtime.model_file import BACKBONE, HEAD, REFINER, ModelFile
 from dht.runtime.regions.refined import view_of
-from dht.runtime.rule import CAMERA
 from dht.runtime.thresholds import fit_thresholds
+from dht.training.camera_ranges import camera_ranges
 from dht.training.estimators.calibration import Validation
 from dht.training.fit import Fit
 from dht.training.graphs import Named, trace
 from dht.training.held_out_regions import with_held_out_regions
-from dht.training.labelled import Labelled
 from dht.training.novelty import fit_gate
 from dht.training.sizes import sizes_of
 
 MISNAMED, SURELY_ANOMALOUS = 0.002, 2.5  # good images called anomalies; an anomaly score
-BEYOND_ORDINARY = 1.25  # times an ordinary change's effect, from which the camera is blamed
-CAMERA_SLACK = {"highlights": 1.03, "shadows": 1.08, "contrast": 2.0, "sharpness": 1.08}
 
 
 @dataclass(frozen=True)
@@ -73,23 +70,6 @@ def _head(fit: Fit, labels: list[str]) -> tuple[Head, Evidence, Tensor]:
     return head, Evidence(logits, distance, outlier, anomaly, likeness), camera
 
 
-def _camera_ranges(labelled: Labelled, camera: np.ndarray) -> dict[str, tuple[float, float]]:
-    """What the training images span, widened by a little more than ordinary changes do."""
-    plain = camera[~labelled.is_copy]
-    spare = len(plain) // 200  # a blank frame or two must not open the range
-    lows, highs = np.sort(plain, 0)[[spare, -1 - spare]]
-    moved = camera[labelled.is_copy] - camera[labelled.original_rows()]
-    shares = np.r_[moved / (np.abs(camera[labelled.original_rows()]) + 1e-4), 0 * camera[:1]]
-    downs, ups = np.quantile(shares, (0.02, 0.98), axis=0) * BEYOND_ORDINARY
-    ranges = {}
-    for name, low, high, down, up in zip(CAMERA, lows, highs, downs, ups, strict=True):
-        slack = CAMERA_SLACK[name] * (1 + 1 / len(plain))
-        low -= abs(low) * (1 - (1 + np.clip(down, -0.9, 0)) / slack)
-        high += abs(high) * ((1 + max(up, 0)) * slack - 1)
-        ranges[name] = (float(low) - 1e-4, float(high) + 1e-4)
-    return ranges
-
-
 def _graphs(fit: Fit, head: Head, manifest: Manifest) -> dict[str, bytes]:
     features, canvas, outputs = fit.features, fit.features.preprocessing, manifest.outputs
     shape = 1, *canvas.grid, features.dim
@@ -127,7 +107,7 @@ def assemble(fit: Fit, limits: Limits, network: Network, settings: Settings) -> 
         HeldOut(label=given.pictures[row].sample.label, part=given.parts[row], scores=scores[row])
         for row in given.validated
     ]
-    is_lone = (given.parts_per_class == 1)[given.labels].numpy() & ~given.is_good
+    is_lone = ~np.isin(given.labels, given.labels[given.validated]) & ~given.is_good
     lone = [scores[row].defect_score for row in np.flatnonzero(is_lone)]
     manifest = Manifest(
         version=__version__,
@@ -142,7 +122,7 @@ def assemble(fit: Fit, limits: Limits, network: Network, settings: Settings) -> 
         preprocessing=features.preprocessing,
         sizes=sizes_of(given.pictures),
         takes_grey=any(picture.channels == 1 for picture in given.pictures),
-        camera=_camera_ranges(labelled, camera.numpy()) if fit.anomaly else {},
+        camera=camera_ranges(labelled, camera.numpy()) if fit.anomaly else {},
         thresholds=[Thresholds(time=now(), limits=limits, pass_below=None, reject_above=0)],
         held_out=held_out,
         least_lone_defect=min(lone, default=None),

@@ -12,10 +12,11 @@ from dht.runtime.manifest import Manifest
 from dht.runtime.outlook import outlook
 from dht.training.assemble import Assembled
 from dht.training.detection import detection_curve
+from dht.training.estimators.anomaly import SUSPECT_ABOVE
 from dht.training.fit import Fit
 from dht.training.labelled import Labelled
 
-SUSPECT_ABOVE, MOST_SUSPECTS = 1.25, 100  # an anomaly score; images
+MOST_SUSPECTS = 100  # images
 ENOUGH_GOOD = 200  # parts
 
 

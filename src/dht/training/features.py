@@ -42,7 +42,7 @@ def canvas_of(picture: Picture, preprocessing: Preprocessing) -> np.ndarray:
     if isinstance(picture, ChangedPicture):
         rng = np.random.default_rng(list(picture.digest.encode()))
         span = 255 if preprocessing.depth == "uint8" else preprocessing.high - preprocessing.low
-        pixels = picture.change.apply(pixels, span, rng)
+        pixels = preprocessing.changed(pixels, lambda x: picture.change.apply(x, span, rng))
     return preprocessing.canvas(pixels, str(path))
 
 

@@ -11,6 +11,7 @@ from dht.data.camera import like
 from dht.models.extractor import unpack
 from dht.models.heads.gate import Gate, camera_measures, distances
 from dht.runtime.rule import CAMERA
+from dht.training.estimators.anomaly import SUSPECT_ABOVE
 from dht.training.estimators.pooled import scale_of
 from dht.training.fit import Fit
 
@@ -94,6 +95,11 @@ def fit_gate(fit: Fit) -> GateFit:
     remembered = np.concatenate([r[labelled.take(r).at_most(KNOWN)] for r in sides if len(r)])
     is_blank = np.array([not np.ptp(labelled.pictures[row].thumbnail) for row in remembered])
     remembered = remembered[~is_blank] if is_blank.mean() < 0.1 else remembered
+    if fit.anomaly:
+        is_high = (fit.anomaly.anomalies.score > SUSPECT_ABOVE).numpy()
+        suspects = labelled.parts[labelled.is_good & ~labelled.is_copy & is_high]
+        is_suspect = np.isin(labelled.parts[remembered], suspects) & labelled.is_good[remembered]
+        remembered = remembered[~is_suspect] if is_suspect.mean() < 0.5 else remembered
     known = means[remembered]
     apart = distances(means, known)
     same_part = torch.from_numpy(labelled.parts[:, None] == labelled.parts[remembered])

@@ -1,6 +1,7 @@
 """Measures how far bfloat16 moves a new model's scores, where it may be worth using."""
 
 import math
+from functools import partial
 
 from dht.core import progress
 from dht.core.parallel import ordered_map
@@ -31,7 +32,8 @@ def with_drift(model: Model, labelled: Labelled) -> Model:
         pixels = decode(picture.sample.path)
         if model.manifest.has_anomaly_model:
             # Its novelty of a remembered good image is 0, which no new image has.
-            pixels = moved(pixels, SHIFT, SHIFT, 0, mirror=True)
+            shifted = partial(moved, across=SHIFT, down=SHIFT, degrees=0, mirror=True)
+            pixels = model.manifest.preprocessing.changed(pixels, shifted)
         plain, quick = (
             model.measure(pixels, None, "throughput", way, with_rest=False)[0]
             for way in ("f32", "bf16")

@@ -37,6 +37,8 @@ VISIBLE = 0.015  # the mean change of a patch from which it counts as flawed
 EDGE, CHANGED_EDGE = 0.96, 0.88  # good images that score under 1: as given, and under each change
 LEAST_COPIES = 12  # under a change, to measure it by itself
 REACH = 3  # times as far out as 85% of them lie, so that a bad part among few is not the edge
+SURELY_BAD = 2  # times as far again, where the worst has no say in the edge at all
+SUSPECT_ABOVE = 1.25  # an anomaly score
 LEAST_SPAN = 0.1  # in log distance, between a typical good part and the edge
 
 
@@ -88,19 +90,21 @@ def fit_anomaly(features: Features, labelled: Labelled, *, with_implants: bool) 
     sample = _sample(features, labelled, evenly(goods, IMAGES), places, random)
     patches = places.numel() * int((labelled.is_good & ~labelled.is_copy).sum())
 
-    def clustered(some: _Patches) -> tuple[Whitening, Tensor, Tensor, Tensor]:
+    def fitted(some: _Patches) -> tuple[Whitening, list[Mixture]]:
         whitening = mixture.fit_whitening(some.features[:: 1 + len(some.rows) // 24_000], patches)
-        z, rest = whitening(some.features)
-        return whitening, z, rest, mixture.fit_means(z, owners[some.rows], random)
+        z, _ = whitening(some.features)
+        means = mixture.fit_means(z, owners[some.rows], random)
+        return whitening, mixture.fit_mixtures(
+            z, means, some.places, shape, folds[some.rows], fold_count, random
+        )
 
-    whitening, z, rest, means = clustered(sample)
-    distrusted = _most_unusual(mixture.nearest(z, means)[0] + rest, sample.rows, labelled)
+    whitening, mixtures = fitted(sample)
+    plain = sample[torch.from_numpy(~labelled.is_copy)[sample.rows]]
+    distances = _evidence(plain, folds, whitening, mixtures)[1]
+    distrusted = _most_unusual(distances, owners[plain.rows])
     if len(distrusted):
         sample = sample[~torch.isin(owners[sample.rows], distrusted)]
-        whitening, z, _, means = clustered(sample)
-    mixtures = mixture.fit_mixtures(
-        z, means, sample.places, shape, folds[sample.rows], fold_count, random
-    )
+        whitening, mixtures = fitted(sample)
     trusted = goods[~np.isin(labelled.parts[goods], distrusted.numpy())]
 
     discriminators: list[Discriminator] | list[None] = [None] * len(mixtures)
@@ -133,15 +137,16 @@ def _sample(
     return _Patches.joined(pieces)
 
 
-def _most_unusual(distances: Tensor, rows: Tensor, labelled: Labelled) -> Tensor:
-    """The parts with the most distant patches."""
-    is_plain = torch.from_numpy(~labelled.is_copy)[rows]
-    parts, index = (
-        torch.from_numpy(labelled.parts).long()[rows[is_plain]].unique(return_inverse=True)
-    )
-    worst = torch.zeros(len(parts)).scatter_reduce_(0, index, distances[is_plain], "amax")
-    count = max(round(DISTRUSTED * len(parts)), int(len(parts) >= LEAST_TO_DISTRUST))
-    return parts[worst.topk(count).indices]
+def may_be_bad(count: int) -> int:
+    """How many of so many good parts."""
+    return max(round(DISTRUSTED * count), int(count >= LEAST_TO_DISTRUST))
+
+
+def _most_unusual(distances: Tensor, owners: Tensor) -> Tensor:
+    """The parts with the most distant patches. `owners` numbers each patch's part."""
+    parts, index = owners.unique(return_inverse=True)
+    worst = torch.full((len(parts),), -torch.inf).scatter_reduce_(0, index, distances, "amax")
+    return parts[worst.topk(may_be_bad(len(parts))).indices]
 
 
 def _implanted(
@@ -224,11 +229,11 @@ def _calibrate(
     typical = float(np.median(scores[is_measured & ~labelled.is_copy]))
 
     def span(rows: np.ndarray, share: float) -> float:
-        reached = scores[rows] - typical
-        return min(
-            np.quantile(reached, share, method="weibull"),
-            REACH * np.quantile(reached, 0.85, method="lower"),
-        )
+        reached = np.sort(scores[rows] - typical)
+        furthest = REACH * np.quantile(reached, 0.85, method="lower")
+        if may_be_bad(len(reached)) and reached[-1] > SURELY_BAD * furthest:
+            reached = reached[:-1]
+        return min(np.quantile(reached, share, method="weibull"), furthest)
 
     changed = [rows[is_measured[rows]] for rows in labelled.rows_by_change().values()]
     if changed and min(map(len, changed)) < LEAST_COPIES:

@@ -32,7 +32,7 @@ from dht.data.readers import (
     yolo,
 )
 from dht.data.readers.folder import Folder
-from dht.data.readers.statements import Statement, merged
+from dht.data.readers.statements import Statement, defects_first, merged
 
 Task = Literal["defect", "texture"]
 type Reader = Callable[[Folder], Iterable[Statement]]
@@ -89,7 +89,8 @@ def contents(root: Path) -> Contents:
     inside = {*folder.images, *folder.masks}
     samples = [sample for sample in found.dataset.samples if inside.issuperset(_files_of(sample))]
     notes = [f"Links that lead out of the folder were not followed: {len(outside):,}."]
-    dataset = Dataset(one_spelling(samples), found.dataset.layout, tuple(notes if outside else ()))
+    samples = defects_first(one_spelling(samples), None)
+    dataset = Dataset(samples, found.dataset.layout, tuple(notes if outside else ()))
     return replace(found, dataset=dataset)
 
 
@@ -146,7 +147,7 @@ def find_samples(
     """With `good_only`, all but the test split is labelled `good`, or as `good` names it."""
     path = Path(data)
     folder, dataset = _read(path, good_only, good)
-    samples, notes = one_spelling(dataset.samples), list(dataset.notes)
+    samples, notes = defects_first(one_spelling(dataset.samples), good), list(dataset.notes)
     if good_only and folder and dataset.layout == CLASS_FOLDERS:
         samples, label, loose = good_parts.sorted_out(folder, samples, good)
         samples += _samples(folder, dict.fromkeys(loose, label))
@@ -211,11 +212,31 @@ def _read(path: Path, good_only: bool, good: str | None) -> tuple[Folder | None,
         return folder, replace(dataset, notes=(*dataset.notes, *notes))
     if suffix == ".json" or path.name == roboflow.CLASSES:
         root = path.parent.parent if key(path.parent.name) == "annotations" else path.parent
-        folder = replace(_listed(root), files=[path])
-        return None, _from_statements(folder, *_statements(folder, FILE_READERS))
+        return None, _from_export(replace(_listed(root), files=[path]), good)
     if suffix in table.SUFFIXES:
         return None, Dataset(table.read(path), "a table")
     raise DHTError(f"{path} is neither a folder nor a .csv, .tsv, .xlsx, .json or .yaml file.")
+
+
+def _from_export(folder: Folder, good: str | None) -> Dataset:
+    """Only the images that it lists, though their folders and the app have their say."""
+    said, layout = _statements(folder, FILE_READERS)
+    in_folders = class_folders.read(folder).labels
+    if len(classes := sorted({key(label) for label in in_folders.values()})) > 1:
+        agreement.check_good_folders(in_folders, said, _goods(classes, good))
+    entries = {n: e for n, e in app_labels.read(folder.root).items() if folder.root / n in said}
+    corrected = {folder.root / name for name in entries}
+    agreement.check_defect_folders(
+        in_folders, {i: s for i, s in said.items() if i not in corrected}
+    )
+    dataset = _from_statements(folder, said, layout)
+    return replace(dataset, samples=_overruled(folder, dataset.samples, folder.root, entries))
+
+
+def _goods(classes: list[str], named: str | None) -> list[str]:
+    """Keys. Where no folder has the given name, the usual ones still count."""
+    given = [key(named)] if named else []
+    return given if {*given} & {*classes} else [*given, *good_classes(classes)]
 
 
 def _listed(root: Path) -> Folder:
@@ -239,10 +260,10 @@ def _recognise(folder: Folder, good_only: bool, good: str | None) -> Dataset:
     classes = sorted({key(label) for label in sorting.labels.values()})
     is_wrapped = len(classes) == 1 and classes[0] in class_folders.WRAPPERS and (said or paired)
     in_folders, classes = ({}, []) if is_wrapped else (sorting.labels, classes)
-    goods = [key(good)] if good else good_classes(classes)
+    goods = _goods(classes, good)
     agreement.check_good_folders(in_folders, said, goods)
     are_sorted = len(classes) > 1 and bool({*goods} & {*classes}) and not sorting.doubt
-    tables = _tables(folder, is_deep=good_only or len(classes) < 2, is_strict=not are_sorted)
+    tables = _tables(folder, is_deep=good_only or len(classes) < 2)
     drawn = {name for each in said.values() for name in each.defects}
     # Shapes that were drawn on the images of class folders leave the folders in charge.
     if said and not (are_sorted or (len(classes) > 1 and drawn and drawn <= {*classes})):
@@ -269,12 +290,12 @@ def _recognise(folder: Folder, good_only: bool, good: str | None) -> Dataset:
     return replace(dataset, samples=list(outlined))
 
 
-def _tables(folder: Folder, *, is_deep: bool, is_strict: bool) -> dict[Path, list[Sample]]:
+def _tables(folder: Folder, *, is_deep: bool) -> dict[Path, list[Sample]]:
     """The tables of labels at the top, or with `is_deep` anywhere."""
     found = {}
     for path in folder.with_suffix(".csv", ".tsv", ".xlsx"):
         if (is_deep or path.parent == folder.root) and path.name not in roboflow.TABLES:
-            with suppress(table.NoLabelsError if is_strict else DHTError):
+            with suppress(table.NoLabelsError):
                 if table.may_list_images(path):
                     found[path] = table.read(path, folder.allows)
     return found

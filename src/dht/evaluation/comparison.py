@@ -206,7 +206,7 @@ def compare_on_data(
     old: Model, new: Model, data: str | os.PathLike[str], good_only: bool = False
 ) -> Comparison:
     """On the data's test split where it has one, else on all of it."""
-    test = TestData.read(data, new.manifest.settings.options.task, good_only)
+    test = TestData.read(data, new, None, good_only)
     seen = test.seen_by(old) | test.seen_by(new)
     if not (fresh := [picture for picture in test.pictures if picture.sample.path not in seen]):
         raise DHTError(

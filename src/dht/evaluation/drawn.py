@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dht.core.geometry import Box, MaskFile
+from dht.core.geometry import Box, MaskFile, Polygon
 from dht.core.regions import Region
 from dht.core.sample import Sample
 from dht.data.names import is_good_name, match
@@ -23,7 +23,11 @@ class Drawn(NamedTuple):
 
 
 def shows_all(sample: Sample, drawn: Sequence[Region], manifest: Manifest) -> bool:
-    """Whether every class that the image is said to hold is drawn. A label alone has no size."""
+    """Whether every class that the image is said to hold is drawn. A label alone has no size,
+    and nor has a point."""
+    shapes = (each.shape for each in sample.annotations if not _is_good(each.label, manifest))
+    if any(isinstance(shape, Polygon) and len(shape.points) == 1 for shape in shapes):
+        return False
     labels = [region["label"] for region in drawn]
     said = {sample.label, *(each.label for each in sample.annotations)}
     return bool(drawn) and all(match(n, labels) or _is_good(n, manifest) for n in said)

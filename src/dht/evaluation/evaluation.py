@@ -196,8 +196,12 @@ class TestData:
     others: list[Picture]  # of the other splits
 
     @classmethod
-    def read(cls, data: str | os.PathLike[str], task: Task, good_only: bool) -> TestData:
-        dataset = find_samples(data, task, good_only)
+    def read(
+        cls, data: str | os.PathLike[str], model: Model, task: Task | None, good_only: bool
+    ) -> TestData:
+        options = model.manifest.settings.options
+        good = model.good and options.good  # a name that training had to be told
+        dataset = find_samples(data, task or options.task, good_only, good)
         for note in dataset.notes:
             progress.note(note)
         test = [sample for sample in dataset.samples if sample.split == "test"]
@@ -231,7 +235,7 @@ def evaluate_data(
     model: Model, data: str | os.PathLike[str], task: Task | None = None, good_only: bool = False
 ) -> Evaluation:
     """On the data's test split where it has one, else on all of it."""
-    test = TestData.read(data, task or model.manifest.settings.options.task, good_only)
+    test = TestData.read(data, model, task, good_only)
     evaluation = evaluate_pictures(model, test.pictures, test.scope)
     if all(prediction.error for prediction in evaluation.predictions):
         raise DHTError(f"no image could be scored: {evaluation.predictions[0].error}")

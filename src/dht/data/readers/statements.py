@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dht.core.errors import DHTError
 from dht.core.sample import Annotation, Sample, Split
-from dht.data.names import DEFECT, GOOD, UNNAMED, is_good_name, key
+from dht.data.names import DEFECT, GOOD, UNNAMED, good_classes, is_good_name, key
 from dht.data.outlines import extent
 
 
@@ -41,6 +41,21 @@ def label_of(annotations: Iterable[Annotation]) -> str:
         for each in classes.values()
     }
     return max(sorted(areas), key=lambda name: (not is_good_name(name), areas[name]), default=GOOD)
+
+
+def defects_first(samples: list[Sample], good: str | None) -> list[Sample]:
+    """`label_of` cannot know a good class such as `Good Weld`, which only its company shows."""
+    labels = {sample.label for sample in samples}
+    names = labels | {each.label for sample in samples for each in sample.annotations}
+    found = [good] if good else good_classes(sorted(labels)) + good_classes(sorted(names))
+    goods = set(map(key, found))
+
+    def relabelled(sample: Sample) -> Sample:
+        others = [each for each in sample.annotations if key(each.label) not in goods]
+        is_marked = key(sample.label) in goods and not is_good_name(label := label_of(others))
+        return replace(sample, label=label) if is_marked else sample
+
+    return list(map(relabelled, samples))
 
 
 def merged(statements: Iterable[Statement]) -> dict[Path, Statement]:

@@ -12,7 +12,7 @@ from dht.core.geometry import Box, MaskFile, Shape
 from dht.core.parallel import ordered_map
 from dht.core.sample import Annotation, Sample, Split
 from dht.data.files import is_image
-from dht.data.names import key, split_named
+from dht.data.names import is_defect_name, key, split_named
 from dht.data.readers import masks, sheets
 from dht.data.readers.folder import bare, plain, split_in_name
 from dht.data.readers.sheets import Row
@@ -67,6 +67,16 @@ def may_list_images(path: Path) -> bool:
     if "decision,reason" in text.partition("\n")[0]:  # as `dht predict` writes it
         return False
     return bytes(4) in data or bool(sheets.IMAGE_NAME.search(text))
+
+
+def names_a_defect(path: Path) -> bool:
+    """Whether a row has an image's name and a defect's, whatever its columns are called."""
+    if path.suffix.lower().startswith(".xls"):
+        rows = [row for sheet in sheets.workbook(path) for row in sheet]
+    else:
+        rows = [re.split(r'[,;\t|"]', line) for line in read_text(path).splitlines()]
+    listing = (row for row in rows if any(is_image(cell.strip()) for cell in row))
+    return any(is_defect_name(c) for row in listing for c in row if not is_image(c.strip()))
 
 
 def joined(tables: dict[Path, list[Sample]]) -> list[Sample]:

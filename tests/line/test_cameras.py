@@ -157,7 +157,9 @@ def test_a_hardware_frame_counts_only_if_it_is_surely_the_parts(connect, device)
     assert camera.lost == 2
 
 
-@pytest.mark.parametrize("keys", [{}, {"early_ms": 200}, {"early_ms": 200, "timeout_ms": 50}])
+@pytest.mark.parametrize(
+    "keys", [{}, {"early_ms": 200}, *({"early_ms": 200, "timeout_ms": ms} for ms in (50, 590))]
+)
 def test_a_missed_pulse_neither_shifts_the_frames_nor_stops_the_line(connect, device, keys):
     """A sensor pulses the camera 0.1 s before each trigger, and misses part 2."""
     camera = connect(driver="aravis", device="x", trigger="hardware", line="Line0", **keys)
@@ -170,6 +172,13 @@ def test_a_missed_pulse_neither_shifts_the_frames_nor_stops_the_line(connect, de
     shown = {part: each.wait().pixels for part, each in requests}
     assert all(pixels is None or pixels.item() == part for part, pixels in shown.items())
     assert not keys or any(shown[part] is not None for part in (4, 5, 6, 7))
+
+
+def test_a_frame_that_came_in_time_may_take_longer_to_convert(connect, device):
+    camera = connect(driver="aravis", device="x", trigger="hardware", line="Line0", early_ms=300)
+    request = camera.request(time.perf_counter(), 10)
+    device.frames.put(Frame(lambda: time.sleep(0.5) or np.ones((1, 1))))
+    assert request.wait().error is None
 
 
 def test_early_ms_takes_one_frame_from_before_the_trigger_but_not_one_of_two(connect, device):

@@ -46,14 +46,18 @@ class Picture:
 class Request:
     camera: str
     since: float  # the trigger's time, by `time.perf_counter`
-    until: float
+    until: float  # for its frame to arrive
+    deadline: float  # for its pixels
     answer: Future[Picture] = field(default_factory=Future)
 
     def wait(self) -> Picture:
         try:
-            return self.answer.result(max(0, self.until - now()))
+            return self.answer.result(max(0, self.deadline - now()))
         except TimeoutError:
-            return Picture(error=f"camera '{self.camera}' gave no picture in time.")
+            return self.overdue()
+
+    def overdue(self) -> Picture:
+        return Picture(error=f"camera '{self.camera}' gave no picture in time.")
 
 
 class Camera:
@@ -69,14 +73,18 @@ class Camera:
         self._stop = threading.Event()
         self._number: int | None = None
         self._arrived = self._emptied = self._checked = self._ready = 0.0
+        self._triggered = -math.inf
         self._unclaimed = -math.inf  # by when the last frame had come that no part took
         self._early: list[tuple[float, Frame]] = []  # each with a time before which it was not here
 
     def request(self, since: float, seconds: float) -> Request:
         """`seconds` is how long there is for it, unless the camera's own limit is shorter."""
-        # Where frames may come early, one that comes much later is the next part's.
-        limit = (self.settings.timeout_ms or self.settings.early_ms or math.inf) / 1000
-        request = Request(self.name, since, since + min(seconds, limit))
+        early, limit = self.settings.early_ms / 1000, (self.settings.timeout_ms or math.inf) / 1000
+        if early:  # a frame that comes much later may be the next part's early one
+            spare = since - self._triggered - early if self.settings.timeout_ms else 0
+            limit = min(limit, max(early, spare))
+        self._triggered = since
+        request = Request(self.name, since, since + min(seconds, limit), since + seconds)
         if trouble := self.trouble:
             request.answer.set_result(Picture(error=trouble))
         else:
@@ -137,6 +145,8 @@ class Camera:
                 self._answer(device, request)
                 continue
             else:
+                if request:
+                    request.answer.set_result(request.overdue())
                 self._empty(device)
                 self._drop_early(now() - CHECK - self.settings.early_ms / 1000)
             self._check(device)
@@ -204,7 +214,9 @@ class Camera:
             raise
         if frame and now() <= request.until:
             request.answer.set_result(self._picture(frame))
-        elif self.settings.trigger != "free":  # it must not become the next part's picture
+            return
+        request.answer.set_result(request.overdue())
+        if self.settings.trigger != "free":  # it must not become the next part's picture
             self._report(f"Camera '{self.name}' gave no picture in time.")
             self.lose(1, "it came too late, or never")
             if not (frame or self._grab(device, GRACE)):

@@ -52,15 +52,17 @@ def test_one_products_answers_do_not_train_anothers_model(log, inspector, produc
     plate, lid = inspect(inspector, UNKNOWN).id, inspect(inspector, STAIN).id
     log.db.write("UPDATE inspections SET product = 'lid' WHERE id = ?", lid)
     log.releases.add("lid", "0", tmp_path / "lid.dht")
-    log.answers.add(plate, "dent")
-    assert model_in_service(log.path) == product.path
     log.answers.add(lid, "good")
+    assert corrections(log.path, [product.name]) == []
+    with pytest.raises(DHTError, match="several products"):
+        corrections(log.path)
+    log.answers.add(plate, "dent")
     assert [each.label for each in corrections(log.path, [product.name])] == ["dent"]
     assert len(corrections(log.path, [product.name, "lid"])) == 2
     assert model_in_service(log.path, [product.name]) == product.path
     words = "train", tmp_path, "--corrections", log.path
     assert "several products: 'lid', " in cli(*words).err
-    assert "no answer for the product 'lit'" in cli(*words, "--product", "lit").err
+    assert "no product 'lit'" in cli(*words, "--product", "lit").err
 
 
 def test_a_log_restored_from_a_backup_repeats_no_key(log, inspector, tmp_path):

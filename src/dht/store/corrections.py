@@ -40,17 +40,16 @@ def _reading(path: Path) -> Iterator[Log]:
 
 def _chosen(log: Log, path: Path, products: Sequence[str]) -> Sequence[str]:
     """One product's answers would teach another's model that a wrong part is good."""
-    answered = log.inspections.corrected_products()
-    listed = ", ".join(f"'{name}'" for name in answered)
-    if unknown := [name for name in products if name not in answered]:
-        others = f" It has some for {listed}." * bool(answered)
-        raise DHTError(f"{path} has no answer for the product '{unknown[0]}'.{others}")
-    if not products and len(answered) > 1:
+    known = log.releases.products()
+    listed = ", ".join(f"'{name}'" for name in known) or "none"
+    if unknown := [name for name in products if name not in known]:
+        raise DHTError(f"{path} has no product '{unknown[0]}'. It has {listed}.")
+    if not products and len(known) > 1:
         raise DHTError(
-            f"{path} has answers for several products: {listed}. "
+            f"{path} holds several products: {listed}. "
             "Name each that this model is for with --product."
         )
-    return products or answered
+    return products
 
 
 def corrections(path: Path, products: Sequence[str] = ()) -> list[Sample]:
@@ -63,7 +62,7 @@ def corrections(path: Path, products: Sequence[str] = ()) -> list[Sample]:
     with _reading(path) as log:
         chosen = _chosen(log, path, products)
         for inspection in log.inspections.corrected():
-            if inspection.product and inspection.product not in chosen:  # schema 1 named none
+            if chosen and inspection.product not in (*chosen, None):  # schema 1 named none
                 continue
             answer, label = standing(log.answers.of(inspection.id)), inspection.correction
             if label and (image := log.images.get(inspection.id)):

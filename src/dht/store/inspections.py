@@ -105,10 +105,6 @@ class Inspections:
         last = "(SELECT MAX(id) FROM answers WHERE inspection = inspections.id AND counts)"
         return self._select(f"correction IS NOT NULL ORDER BY {last}")
 
-    def corrected_products(self) -> list[str]:
-        query = "SELECT DISTINCT product FROM inspections WHERE correction IS NOT NULL"
-        return sorted(product for (product,) in self.db.rows(query) if product)
-
     def tallies(self, model: str, last: int, first: int) -> tuple[Tally, Tally]:
         """Of a model's last inspections, and of its first ones that came before those."""
         ours = "SELECT id, decision, label, unfamiliar FROM inspections WHERE model = ?"

@@ -35,6 +35,11 @@ class Releases:
         )
         return [Release(*row) for row in self.db.rows(query, product)]
 
+    def products(self) -> list[str]:
+        """All that were ever in service."""
+        query = "SELECT DISTINCT product FROM releases WHERE role = 'live' ORDER BY product"
+        return [product for (product,) in self.db.rows(query) if product]
+
     def last(self, products: Collection[str] = ()) -> Release | None:
         """Of these products, or else of any."""
         rows = self.db.rows(

@@ -63,7 +63,7 @@ class Workbench:
     def answers(self) -> dict[str, object]:
         """The options that take answers from the log: the line's own, if it is among several."""
         log, own = self.inspector.log, self.line.path.stem
-        products = [own] if own in log.inspections.corrected_products() else []
+        products = [own] if own in log.releases.products() else []
         return {"corrections": log.db.path, "products": products}
 
     def start(self, task: Task) -> Job:

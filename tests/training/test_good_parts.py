@@ -125,22 +125,21 @@ def test_ten_small_parts_are_not_learnt_by_heart_and_a_bad_one_stands_out(tmp_pa
     assert fresh > outlook(model.manifest).good_passed - 0.2 and fresh > 0.6
 
 
-def test_one_unlit_frame_among_the_good_lets_no_dark_or_faint_fault_pass(tmp_path):
+def test_badly_lit_frames_among_the_good_let_no_dark_frame_pass(tmp_path):
     def unlit(seed):
         return np.random.default_rng(seed).normal(4, 1, (96, 96)).clip(0).astype(np.uint8)
 
     write_set(tmp_path, {"parts": 30}, lambda _, seed: picture("good", seed))
-    save(tmp_path / "parts/unlit.png", unlit(0))
+    write_set(tmp_path, {"parts": 3}, lambda _, seed: unlit(seed), start=30)
+    save(tmp_path / "parts/dim.png", picture("good", 40) // 3)
     model = dht.train(tmp_path / "parts", good_only=True)
     dim = [picture("good", 100 + seed) // 2 for seed in range(5)]
-    results = model.predict([*map(unlit, range(1, 6)), *dim])
-    assert {(each.decision, each.reason) for each in results} == {
-        ("review", "darker than training")
-    }
+    results = model.predict([*map(unlit, range(5)), *dim])
+    assert {(r.decision, r.reason) for r in results} == {("review", "darker than training")}
     assert min(min(each.anomaly_score, each.novelty) for each in results[:5]) > 1
-    held_out = sorted(each.scores.anomaly_score for each in model.manifest.held_out)
-    assert held_out[-1] > 2 and held_out[-2] > 0.5
-    assert export(model, tmp_path / "m.onnx") == 31
+    (finding,) = model.manifest.settings.data.findings
+    assert (finding.kind, finding.files) == ("unlit", 3)
+    assert export(model, tmp_path / "m.onnx") == 34
 
 
 def test_camera_changes_do_not_move_a_small_region_off_its_part(tmp_path):

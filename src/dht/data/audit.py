@@ -20,6 +20,9 @@ PROPERTIES: dict[str, Callable[[Picture], object]] = {
     "colour mode": lambda p: "colour" if p.channels == 3 else "grey",
 }
 
+UNLIT, FLAT = 0.25, 0.1  # of the other good images' brightest value, and of their range of values
+MOST_DEAD = 0.2  # of the good images
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -46,6 +49,20 @@ def quick_checks(
 def left_out(images: Sequence[Path]) -> list[Finding]:
     message = f"Images without a label, which are left out: {len(images)}. Label or remove them."
     return [Finding("unlabelled", message, [[str(image)] for image in images])] if images else []
+
+
+def dead_frames(goods: Sequence[Picture]) -> tuple[set[str], list[Finding]]:
+    """The digests of good images that show next to nothing beside the others, as when a lamp failed
+    or glared. Two such would vouch for each other in any held-out check."""
+    if len(goods) < 5:
+        return set(), []
+    highs, spans = np.array([(each.high, each.high - each.low) for each in goods]).T
+    is_dead = spans < FLAT * np.quantile(spans, MOST_DEAD, method="higher")
+    if min(each.low for each in goods) >= 0:  # or else the values are no amounts of light
+        is_dead |= highs < UNLIT * np.quantile(highs, MOST_DEAD, method="higher")
+    dead = [[goods[row]] for row in np.flatnonzero(is_dead)]
+    message = "Good images that are unlit or blank beside the others, and are left out: {}."
+    return {each.digest for (each,) in dead}, list(_found("unlit", dead, message))
 
 
 def _found(kind: str, sets: Sequence[Sequence[Picture]], message: str) -> Iterator[Finding]:

@@ -25,11 +25,11 @@ def _span(labelled: Labelled, camera: np.ndarray, spare: int) -> np.ndarray:
 
 
 def camera_ranges(labelled: Labelled, camera: np.ndarray) -> dict[str, tuple[float, float]]:
-    """`camera` has each image's measures. A good image that is outside the others' ranges, as when
-    a lamp failed, must not open them."""
+    """`camera` has each image's measures. One that is outside the others' ranges, as when
+    a lamp was failing, must not open them."""
     given = int((~labelled.is_copy).sum())
     lows, highs = _span(labelled, camera, may_be_bad(given))
-    is_outside = ((camera < lows) | (camera > highs)).any(1) & labelled.is_good
+    is_outside = ((camera < lows) | (camera > highs)).any(1)
     is_outside[labelled.is_copy] = is_outside[labelled.original_rows()]
     rows = np.flatnonzero(~is_outside)
     spans = _span(labelled.take(rows), camera[rows], given // 200)

@@ -11,7 +11,7 @@ from dht.core.errors import DHTError
 from dht.core.options import Options
 from dht.core.sample import Dataset
 from dht.data import copies, splits
-from dht.data.audit import Finding, quick_checks
+from dht.data.audit import Finding, dead_frames, quick_checks
 from dht.data.names import good_class, match
 from dht.data.survey import Picture, survey
 from dht.runtime.manifest import MAX_CLASSES
@@ -101,6 +101,8 @@ def take_in(dataset: Dataset, options: Options) -> Intake:
         )
     good = good_class(classes, options.good)
 
+    dead, unlit = dead_frames([picture for picture in train if picture.sample.label == good])
+    train = [each for each in train if each.digest not in dead or each.sample.label != good]
     parts = copies.parts(train)
     if options.test_fraction:
         is_test = splits.hold_out(_labels(train), parts, options.test_fraction, options.seed)
@@ -115,7 +117,7 @@ def take_in(dataset: Dataset, options: Options) -> Intake:
     labelled = Labelled(train, classes, good, parts, held)
     if len(classes) == 1 and len(set(parts.tolist())) < 2:
         raise DHTError(f"one good part cannot show how good parts differ{cause}. Add more parts.")
-    findings = quick_checks([*train, *test], parts, broken)
+    findings = quick_checks([*train, *test], parts, broken) + unlit
     if good and len(set(parts[labelled.is_good].tolist())) < 2:
         lone = "There is one good part only, so no model of good parts can stop an untaught defect."
         findings.append(Finding("unmeasured", f"{lone} Add more, or check the groups."))

@@ -60,7 +60,7 @@ def dead_frames(goods: Sequence[Picture]) -> tuple[set[str], list[Finding]]:
     is_dead = spans < FLAT * np.quantile(spans, MOST_DEAD, method="higher")
     if min(each.low for each in goods) >= 0:  # or else the values are no amounts of light
         is_dead |= highs < UNLIT * np.quantile(highs, MOST_DEAD, method="higher")
-    dead = [[goods[row]] for row in np.flatnonzero(is_dead)]
+    dead = [[goods[row]] for row in np.flatnonzero(is_dead).tolist()]
     message = "Good images that are unlit or blank beside the others, and are left out: {}."
     return {each.digest for (each,) in dead}, list(_found("unlit", dead, message))
 

@@ -42,7 +42,8 @@ class OpenCVDevice:
         self._reader.start()
 
     def _read(self, video: cv2.VideoCapture, pause: float) -> None:
-        previous, repeats = np.empty(0), 0
+        previous: np.ndarray = np.empty(0)
+        repeats = 0
         try:
             for number in count(1):
                 time.sleep(pause)

@@ -59,7 +59,7 @@ def test_a_5_pixel_pit_in_4000_by_3000(tmp_path):
 def test_defects_on_a_seam_and_in_the_last_row_of_8003_by_1997(tmp_path):
     shape = 1997, 8003
     make = large(shape, np.random.default_rng(0).integers(0, (7990, 1990), (50, 2)))
-    model, _ = learnt(tmp_path, {"good": 5, "pit": 5}, make, ".bmp", tested=1, size=2400)
+    model, _ = learnt(tmp_path, {"good": 5, "pit": 5}, make, ".bmp", tested=1, min_defect_px=5)
     canvas = model.manifest.preprocessing
     *_, (rows, cols) = list(canvas.tiles())[-1]
     seam = (

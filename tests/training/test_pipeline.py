@@ -166,7 +166,7 @@ def test_an_answer_in_review_replaces_a_training_label(data, tmp_path, monkeypat
         Sample(shutil.copy(data / "train/pit/0.png", tmp_path / "b.png"), "OK", "train"),
         Sample(save(tmp_path / "c.png", picture("stain")), "stain", "train"),
     ]
-    monkeypatch.setattr(intake, "corrections", lambda _: answers)
+    monkeypatch.setattr(intake, "corrections", lambda *_: answers)
     labelled = take_in(find_samples(data), Options(corrections=tmp_path)).labelled
     counts = Counter(picture.sample.label for picture in labelled.pictures)
     assert counts == {"good": 40, "pit": 23, "scratch": 25, "stain": 1}

@@ -56,7 +56,7 @@ def test_an_unknown_defect_is_queued_named_and_then_recognised(
     route = f"/v1/inspections/{inspect(inspector, encoded(torn)).id}/label"
     assert served.client.put(route, json={"label": "anomaly"}).status_code == 200
 
-    result = cli("train", data, "--corrections", log.path, "--out", path)
+    result = cli("train", data, "--corrections", log.path, "--product", "served", "--out", path)
     assert result.code == 0 and model.hash[:8] in result.out
     until(lambda: inspector.model().model.hash != model.hash)
     manifest = inspector.model().model.manifest

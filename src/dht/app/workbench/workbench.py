@@ -20,6 +20,7 @@ from dht.app.workbench.suggestions import suggest
 from dht.app.workbench.versions import HOME, Versions
 from dht.core import storage
 from dht.core.errors import DHTError
+from dht.core.options import Options
 from dht.line.inspector import Inspector
 from dht.runtime import engines
 from dht.store.files import Stamp
@@ -60,11 +61,11 @@ class Workbench:
             self._browser = Browser(state, known, suggest(known, state.codes))
             return self._browser
 
-    def answers(self) -> dict[str, object]:
-        """The options that take answers from the log: the line's own, if it is among several."""
+    def with_answers(self, options: Options) -> Options:
+        """Those in the log for the line's own product, where it has been in service."""
         log, own = self.inspector.log, self.line.path.stem
-        products = [own] if own in log.releases.products() else []
-        return {"corrections": log.db.path, "products": products}
+        products = (own,) if own in log.releases.products() else ()
+        return options.model_copy(update={"corrections": log.db.path, "products": products})
 
     def start(self, task: Task) -> Job:
         with self._starting:

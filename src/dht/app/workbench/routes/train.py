@@ -98,9 +98,10 @@ def train_routes(bench: Workbench) -> APIRouter:
         bench.line.live()  # so that the line's own model is among those whose limits are kept
         chosen = order.model_dump(include={*Settings.model_fields})
         try:
-            options = Options.of(**chosen, **bench.answers() if uses_answers else {})
+            options = Options.of(**chosen)
         except DHTError as error:
             raise BadInputError(str(error)) from error
+        options = bench.with_answers(options) if uses_answers else options
         task = Task(kind="train", root=bench.root, options=options, by=order.by)
         return bench.start(task).progress()
 

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from helpers import picture, stranger, write_set
+from helpers import FIXTURES, picture, stranger, write_set
 
 import dht
 from dht.core.records import Drift
@@ -74,3 +74,15 @@ def test_bfloat16_is_checked_in_training_and_keeps_the_decisions(tmp_path):
     for ours, theirs in zip(quick, plain, strict=True):
         assert (ours.label, ours.decision) == (theirs.label, theirs.decision)
         assert ours.confidence == pytest.approx(theirs.confidence, abs=0.02)
+
+
+def test_an_engine_whose_streams_disagree_is_neither_used_nor_cached(tmp_path, monkeypatch):
+    monkeypatch.setenv("DHT_CACHE", str(tmp_path))
+    monkeypatch.setattr(engines, "cores", lambda: 2)
+    request, shifts = engines.openvino().InferRequest, iter([0, 1])
+    start = request.start_async
+    monkeypatch.setattr(request, "start_async", lambda r, x, **_: start(r, x + next(shifts)))
+    graph = dht.load(FIXTURES / "format-3.dht").file.members["head.onnx"]
+    with pytest.raises(dht.DHTError, match="two answers"):
+        engines.compile_graph(graph, "throughput", "openvino", digest="faulty")
+    assert not list(tmp_path.glob("*/engines/*"))

@@ -152,9 +152,10 @@ def _warmed(run: Engine, shape: list[int]) -> Engine:
 
 def _under_openvino(graph: bytes, mode: Mode, digest: str | None, precision: Precision) -> Engine:
     core = _core()
+    streams = cores() if mode == "throughput" else 1
     settings = {
         "INFERENCE_PRECISION_HINT": precision,
-        "NUM_STREAMS": str(cores() if mode == "throughput" else 1),
+        "NUM_STREAMS": str(streams),
         "INFERENCE_NUM_THREADS": str(cores()),
         "ENABLE_CPU_PINNING": False,  # a line's PC runs other programs too
     }
@@ -163,13 +164,13 @@ def _under_openvino(graph: bytes, mode: Mode, digest: str | None, precision: Pre
     if digest and (blob := storage.cached("engines", key)):
         with suppress(RuntimeError):  # then it is compiled again
             compiled = core.import_model(io.BytesIO(blob), "CPU", settings)
-    if compiled is None:
+    if is_new := compiled is None:
         model = core.read_model(checked(graph))
         model.reshape([1, *(side.get_length() for side in list(model.input().partial_shape)[1:])])
         compiled = core.compile_model(model, "CPU", settings)
-        if digest:
-            storage.keep("engines", key, compiled.export_model().getvalue())
-    idle: list[Any] = []  # requests; a list's pop and append are atomic
+    assert compiled is not None
+    # A list's pop and append are atomic.
+    idle = [compiled.create_infer_request() for _ in range(streams)]
 
     def run(x: np.ndarray) -> list[np.ndarray]:
         try:
@@ -180,7 +181,27 @@ def _under_openvino(graph: bytes, mode: Mode, digest: str | None, precision: Pre
         idle.append(request)
         return outputs
 
-    return _warmed(run, list(compiled.input().shape)[1:])
+    _, *shape = compiled.input().shape
+    _warmed(run, shape)
+    if streams > 1:
+        _check_streams(idle, shape)
+    if digest and is_new:
+        storage.keep("engines", key, compiled.export_model().getvalue())
+    return run
+
+
+def _check_streams(requests: list[Any], shape: list[int]) -> None:
+    """Each stream holds its own copy of the graph, so one alone can be faulty."""
+    probe = np.random.default_rng(0).random((1, *shape), np.float32)
+    for request in requests:
+        request.start_async(probe, share_inputs=True)
+    for request in requests:
+        request.wait()
+    for first, *others in zip(*(each.results.values() for each in requests), strict=True):
+        if not all(np.allclose(first, other, 1e-3, 1e-3, equal_nan=True) for other in others):
+            raise DHTError(
+                "OpenVINO gave two answers for one input. Run again, or use --engine onnxruntime."
+            )
 
 
 def _under_onnxruntime(graph: bytes, mode: Mode, device: Device) -> Engine:

@@ -106,7 +106,7 @@ def judge_routes(bench: Workbench) -> APIRouter:
     def compare(number: Number, pair: Pair) -> Progress:
         if versions.get(pair.old) == versions.get(number):
             raise BadInputError("choose two different models.")
-        options = bench.with_answers(Options())
+        options = bench.with_answers(Options.of())
         models = [pair.old, number]
         task = Task(kind="compare", root=bench.root, options=options, models=models, by=pair.by)
         return bench.start(task).progress()

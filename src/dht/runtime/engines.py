@@ -160,7 +160,7 @@ def _under_openvino(graph: bytes, mode: Mode, digest: str | None, precision: Pre
         "ENABLE_CPU_PINNING": False,  # a line's PC runs other programs too
     }
     key = digest, settings, openvino().__version__, core.get_property("CPU", "FULL_DEVICE_NAME")
-    compiled = None
+    compiled: Any = None
     if digest and (blob := storage.cached("engines", key)):
         with suppress(RuntimeError):  # then it is compiled again
             compiled = core.import_model(io.BytesIO(blob), "CPU", settings)
@@ -168,7 +168,6 @@ def _under_openvino(graph: bytes, mode: Mode, digest: str | None, precision: Pre
         model = core.read_model(checked(graph))
         model.reshape([1, *(side.get_length() for side in list(model.input().partial_shape)[1:])])
         compiled = core.compile_model(model, "CPU", settings)
-    assert compiled is not None
     # A list's pop and append are atomic.
     idle = [compiled.create_infer_request() for _ in range(streams)]
 

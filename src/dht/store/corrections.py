@@ -38,7 +38,7 @@ def _reading(path: Path) -> Iterator[Log]:
         yield stack.enter_context(closing(Log(path)))
 
 
-def _chosen(log: Log, path: Path, products: Sequence[str]) -> Sequence[str]:
+def _check_products(log: Log, path: Path, products: Sequence[str]) -> None:
     """One product's answers would teach another's model that a wrong part is good."""
     known = log.releases.products()
     listed = ", ".join(f"'{name}'" for name in known) or "none"
@@ -49,7 +49,6 @@ def _chosen(log: Log, path: Path, products: Sequence[str]) -> Sequence[str]:
             f"{path} holds several products: {listed}. "
             "Name each that this model is for with --product."
         )
-    return products
 
 
 def corrections(path: Path, products: Sequence[str] = ()) -> list[Sample]:
@@ -60,9 +59,9 @@ def corrections(path: Path, products: Sequence[str] = ()) -> list[Sample]:
     """
     samples: dict[str, Sample] = {}
     with _reading(path) as log:
-        chosen = _chosen(log, path, products)
+        _check_products(log, path, products)
         for inspection in log.inspections.corrected():
-            if chosen and inspection.product not in (*chosen, None):  # schema 1 named none
+            if products and inspection.product not in (*products, None):  # schema 1 named none
                 continue
             answer, label = standing(log.answers.of(inspection.id)), inspection.correction
             if label and (image := log.images.get(inspection.id)):
@@ -89,5 +88,6 @@ def _drawn(answer: Answer | None, label: str) -> tuple[Annotation, ...]:
 def model_in_service(path: Path, products: Sequence[str] = ()) -> Path | None:
     """The file of the model that last went into service for them, if it is still there."""
     with _reading(path) as log:
-        release = log.releases.last(_chosen(log, path, products))
+        _check_products(log, path, products)
+        release = log.releases.last(products)
     return Path(release.path) if release and os.access(release.path, os.R_OK) else None

@@ -51,11 +51,10 @@ def defects_first(samples: list[Sample], good: str | None) -> list[Sample]:
     goods = set(map(key, found))
 
     def relabelled(sample: Sample) -> Sample:
-        others = [each for each in sample.annotations if key(each.label) not in goods]
-        is_marked = key(sample.label) in goods and not is_good_name(label := label_of(others))
-        return replace(sample, label=label) if is_marked else sample
+        label = label_of(each for each in sample.annotations if key(each.label) not in goods)
+        return sample if is_good_name(label) else replace(sample, label=label)
 
-    return list(map(relabelled, samples))
+    return [relabelled(each) if key(each.label) in goods else each for each in samples]
 
 
 def merged(statements: Iterable[Statement]) -> dict[Path, Statement]:
